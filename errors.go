@@ -1,0 +1,48 @@
+package oncemill
+
+import "errors"
+
+// Errors to test for with [errors.Is].
+var (
+	// ErrNoID means that a message carries nothing to tell its repeats by.
+	ErrNoID = errors.New("oncemill: the message has no id")
+
+	// ErrInvalidKey means that part of a key is too long or malformed.
+	ErrInvalidKey = errors.New("oncemill: invalid key")
+
+	// ErrTooLarge means that a message is past a stated size limit.
+	ErrTooLarge = errors.New("oncemill: message too large")
+
+	// ErrPayloadMismatch means that a key was already applied with another payload.
+	ErrPayloadMismatch = errors.New("oncemill: key already applied with another payload")
+
+	// ErrBrokenTx means that a handler ended its transaction, or carried on
+	// after the database had ended it.
+	ErrBrokenTx = errors.New("oncemill: the transaction was broken inside the handler")
+
+	// ErrUnavailable marks a failure that says nothing about the message: a
+	// database or broker is down, blocked or not ready for it. The guard and the
+	// relay wait and try again without using an attempt. A handler or a publisher
+	// may wrap it to ask for the same.
+	ErrUnavailable = errors.New("oncemill: unavailable")
+)
+
+// Permanent marks err as one that no retry can mend, so the message is parked
+// at once. A handler returns it for a message that can never be applied, and a
+// publisher for one that the broker will never take. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &permanentError{err}
+}
+
+// IsPermanent reports whether err, or any error it wraps, came from [Permanent].
+func IsPermanent(err error) bool {
+	var p *permanentError
+	return errors.As(err, &p)
+}
+
+type permanentError struct{ error }
+
+func (e *permanentError) Unwrap() error { return e.error }
