@@ -1,0 +1,135 @@
+package adapters
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/driver"
+)
+
+// A closed broker says nothing about a message, so a relay keeps its row.
+var errClosed = driver.Unavailable(errors.New("the broker is closed"))
+
+// Broker is an open broker. It is safe for concurrent use.
+type Broker struct {
+	cfg  Config
+	conn driver.Conn
+
+	subscriptions *lifetime
+	calls         *lifetime
+	// aborted ends the calls that outlast the close timeout.
+	aborted context.Context
+	abort   context.CancelFunc
+
+	closeOnce sync.Once
+	closeErr  error
+}
+
+func newBroker(cfg Config, conn driver.Conn) *Broker {
+	b := &Broker{cfg: cfg, conn: conn, subscriptions: newLifetime(), calls: newLifetime()}
+	b.aborted, b.abort = context.WithCancel(context.Background())
+	return b
+}
+
+// Publisher returns the broker's publisher. Its Publish returns nil once the
+// broker has every message, and gives up when any message's context ends.
+// After an error some of the messages may have arrived. The error is
+// [oncemill.Permanent] if the broker will never take one of them, and wraps
+// [oncemill.ErrUnavailable] if it may later.
+//
+// Its Close does nothing, because a router handler that stops closes its
+// publisher while others still use it. [Broker.Close] ends it.
+func (b *Broker) Publisher() message.Publisher { return publisher{b} }
+
+// Subscriber returns a new member of a consumer group. Each group gets every
+// message of a topic, and its members share them, so give each handler a group
+// of its own. Closing the subscriber ends only its own subscriptions.
+//
+// A message's context carries an [oncemill.Delivery]. It is cancelled after
+// the ack or nack, and when the subscription ends or loses the message.
+func (b *Broker) Subscriber(group string) message.Subscriber {
+	return &subscriber{broker: b, group: group, life: newLifetime()}
+}
+
+// Declare creates a topic and consumer groups ahead of use, so that each group
+// gets what is published before its first subscriber starts. What exists
+// already is left as it is.
+func (b *Broker) Declare(ctx context.Context, topic string, groups ...string) error {
+	err := checkNames(topic, groups...)
+	if err == nil {
+		err = b.call(ctx, func(ctx context.Context) error { return b.conn.Declare(ctx, topic, groups) })
+	}
+	if err != nil {
+		return fmt.Errorf("adapters: declare %.255q: %w", topic, err)
+	}
+	return nil
+}
+
+// Close ends every subscription, waits for handlers and then for publishes
+// under way, each for up to the close timeout, and disconnects. Messages that
+// were not acked stay with the broker. Close may be called again.
+func (b *Broker) Close() error {
+	b.closeOnce.Do(func() {
+		// Handlers that are finishing may still publish.
+		b.subscriptions.end()
+		timer := time.AfterFunc(b.cfg.CloseTimeout, b.abort)
+		b.calls.end()
+		timer.Stop()
+		b.abort()
+		if err := b.conn.Close(); err != nil {
+			b.closeErr = fmt.Errorf("adapters: close %s: %w", b.cfg, err)
+		}
+	})
+	return b.closeErr
+}
+
+// call runs one request to the broker, under the publish timeout.
+func (b *Broker) call(ctx context.Context, request func(context.Context) error) error {
+	if !b.calls.enter() {
+		return errClosed
+	}
+	defer b.calls.leave()
+	ctx, cancel := context.WithTimeout(ctx, b.cfg.PublishTimeout)
+	defer cancel()
+	defer context.AfterFunc(b.aborted, cancel)()
+
+	err := ctx.Err()
+	if err == nil {
+		err = request(ctx)
+	}
+	if err == nil || ctx.Err() == nil || oncemill.IsPermanent(err) {
+		return err
+	}
+	if cause := context.Cause(ctx); !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	return driver.Unavailable(err)
+}
+
+func checkNames(topic string, groups ...string) error {
+	if err := checkName("topic", topic, oncemill.MaxTopicBytes); err != nil {
+		return err
+	}
+	for _, group := range groups {
+		if err := checkName("group", group, oncemill.MaxConsumerBytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkName(kind, name string, limit int) error {
+	switch {
+	case name == "":
+		return oncemill.Permanent(fmt.Errorf("the %s is empty", kind))
+	case len(name) > limit:
+		return oncemill.Permanent(fmt.Errorf("the %s is %d bytes, the limit is %d", kind, len(name), limit))
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+package adapters
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/oncemill/oncemill/internal/driver"
+)
+
+// Driver is the support for one kind of broker. Each package below this one
+// has a Driver function that returns one.
+type Driver driver.Driver
+
+// Open connects to the broker at cfg.URL, with the first driver that serves
+// its scheme. ctx bounds the connecting only. A broker that cannot be reached
+// gives an error that wraps oncemill.ErrUnavailable. No error holds the password.
+func Open(ctx context.Context, cfg Config, drivers ...Driver) (*Broker, error) {
+	u, err := parseURL(cfg.URL)
+	if err != nil {
+		return nil, fmt.Errorf("adapters: %w", err)
+	}
+	spec, err := pickDriver(u.Scheme, drivers)
+	if err != nil {
+		return nil, fmt.Errorf("adapters: %w", err)
+	}
+	if cfg, err = cfg.resolve(u); err != nil {
+		return nil, fmt.Errorf("adapters: %w", err)
+	}
+	settings, err := cfg.settings(*u, spec)
+	if err != nil {
+		return nil, fmt.Errorf("adapters: %w", err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
+	defer cancel()
+	conn, err := spec.Open(ctx, settings)
+	if err != nil {
+		return nil, fmt.Errorf("adapters: open %s: %w", cfg, err)
+	}
+	return newBroker(cfg, conn), nil
+}
+
+func pickDriver(scheme string, drivers []Driver) (driver.Spec, error) {
+	var known []string
+	for _, d := range drivers {
+		spec := driver.SpecOf(driver.Driver(d))
+		if slices.Contains(spec.Schemes, scheme) {
+			return spec, nil
+		}
+		known = append(known, spec.Schemes...)
+	}
+	if len(known) == 0 {
+		return driver.Spec{}, fmt.Errorf("no driver for the scheme %q: none was passed to Open", scheme)
+	}
+	return driver.Spec{}, fmt.Errorf("no driver for the scheme %q: those passed to Open serve %s", scheme, strings.Join(known, ", "))
+}

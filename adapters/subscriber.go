@@ -1,0 +1,92 @@
+package adapters
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill/internal/window"
+)
+
+type subscriber struct {
+	broker *Broker
+	group  string
+	life   *lifetime
+}
+
+func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	messages, err := s.subscribe(ctx, topic)
+	if err != nil {
+		return nil, fmt.Errorf("adapters: subscribe to %.255q as %.255q: %w", topic, s.group, err)
+	}
+	return messages, nil
+}
+
+func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	if err := checkNames(topic, s.group); err != nil {
+		return nil, err
+	}
+	ctx, leave, err := s.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cfg := s.broker.cfg
+	win := window.New(ctx, window.Config{
+		Size:         cfg.MaxInFlight,
+		NackDelay:    cfg.NackDelay,
+		MaxNackDelay: cfg.MaxNackDelay,
+		DrainTimeout: cfg.CloseTimeout,
+	})
+	stop, err := s.broker.conn.Subscribe(ctx, topic, s.group, win)
+	if err != nil {
+		win.Close()
+		leave()
+		return nil, err
+	}
+	go func() {
+		defer leave()
+		<-ctx.Done()
+		win.Close()
+		// Acks that miss the broker cost a redelivery, which is no reason to fail a shutdown.
+		if err := stop(); err != nil {
+			cfg.Logger.Warn("subscription did not end cleanly; some messages may be delivered again",
+				"topic", topic, "group", s.group, "error", err)
+		}
+	}()
+	return win.Messages(), nil
+}
+
+// enter returns a context that also ends with the subscriber and the broker.
+// The Close of either waits for leave.
+func (s *subscriber) enter(ctx context.Context) (_ context.Context, leave func(), err error) {
+	all := s.broker.subscriptions
+	if !all.enter() {
+		return nil, nil, errClosed
+	}
+	if !s.life.enter() {
+		all.leave()
+		return nil, nil, errors.New("the subscriber is closed")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	unlinkBroker := context.AfterFunc(all.ctx, cancel)
+	unlinkSubscriber := context.AfterFunc(s.life.ctx, cancel)
+	return ctx, func() {
+		unlinkBroker()
+		unlinkSubscriber()
+		cancel()
+		s.life.leave()
+		all.leave()
+	}, nil
+}
+
+// SubscribeInitialize implements [message.SubscribeInitializer].
+func (s *subscriber) SubscribeInitialize(topic string) error {
+	return s.broker.Declare(context.Background(), topic, s.group)
+}
+
+func (s *subscriber) Close() error {
+	s.life.end()
+	return nil
+}

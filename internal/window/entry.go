@@ -1,0 +1,104 @@
+package window
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/oncemill/oncemill"
+)
+
+// entry is one message's stay in the window, on a goroutine of its own.
+type entry struct {
+	Item
+
+	src *Source
+	key string
+	// turn has room for the one grant of the floor that can be outstanding.
+	turn chan struct{}
+}
+
+func newEntry(src *Source, item Item) *entry {
+	item.Delivery.Count = max(item.Delivery.Count, 1)
+	return &entry{
+		Item: item,
+		src:  src,
+		key:  cmp.Or(item.Message.Metadata.Get(oncemill.MetadataKey), item.Delivery.Key),
+		turn: make(chan struct{}, 1),
+	}
+}
+
+func (e *entry) run() {
+	w := e.src.w
+	e.Done(e.deliverUntilSettled())
+	w.step(func(s *schedule[*entry]) { s.remove(e.key, e) })
+	<-w.slots
+	e.src.held.Done()
+	w.held.Done()
+}
+
+func (e *entry) deliverUntilSettled() Outcome {
+	w := e.src.w
+	for delay := w.cfg.NackDelay; ; delay += min(delay, w.cfg.MaxNackDelay-delay) {
+		outcome := e.deliver()
+		if outcome != Nacked || e.HandBack {
+			return outcome
+		}
+		select {
+		case <-time.After(delay):
+		case <-e.src.Done():
+			return Released
+		}
+		e.Delivery.Count++
+		w.step(func(s *schedule[*entry]) { s.retry(e) })
+	}
+}
+
+// deliver waits for the floor, hands out one copy, and waits for the answer.
+func (e *entry) deliver() Outcome {
+	w := e.src.w
+	select {
+	case <-e.turn:
+	case <-e.src.Done():
+	}
+	// The turn may have come from the release of an earlier message of this key,
+	// which this one must not overtake.
+	if e.src.err() != nil {
+		return Released
+	}
+
+	ctx, cancel := context.WithCancel(oncemill.WithDelivery(e.src.ctx, e.Delivery))
+	defer cancel()
+	msg := e.Message.Copy()
+	msg.Payload = bytes.Clone(msg.Payload) // a handler may decode in place, then nack
+	msg.SetContext(ctx)
+	acked, nacked := msg.Acked(), msg.Nacked()
+
+	select {
+	case w.out <- msg:
+		w.step((*schedule[*entry]).taken)
+	case <-e.src.Done():
+		return Released
+	}
+
+	select {
+	case <-acked:
+		return Acked
+	case <-nacked:
+		// A nack caused by the cancellation says nothing about the message.
+		if e.src.err() != nil {
+			return Released
+		}
+		return Nacked
+	case <-e.src.Done():
+	}
+
+	select {
+	case <-acked:
+		return Acked
+	case <-nacked:
+	case <-time.After(w.cfg.DrainTimeout):
+	}
+	return Released
+}

@@ -1,0 +1,201 @@
+// Package window is the consuming half that every adapter shares. It keeps a
+// bounded number of messages in flight, hands the messages of one key to the
+// handler in sequence, and redelivers a nacked message after a back-off,
+// ahead of the rest of its key.
+//
+// An adapter opens a [Source] for each thing that the broker can take away (a
+// partition claim, an AMQP channel), adds what it reads, and learns each
+// message's [Outcome] through a callback:
+//
+//	src := win.Source(claimCtx)
+//	defer src.Close()
+//	var offsets window.Offsets
+//	for rec := range records {
+//		offsets.Track(rec.Offset)
+//		err := src.Add(window.Item{Message: decode(rec), Delivery: where(rec), Done: func(o window.Outcome) {
+//			if o == window.Acked {
+//				mark(offsets.Ack(rec.Offset))
+//			}
+//		}})
+//		if err != nil {
+//			return
+//		}
+//	}
+package window
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
+
+// Config sizes a window. Every field must be positive.
+type Config struct {
+	// Size is the most messages held at once: with the handler, backing off, or
+	// waiting behind their key.
+	Size int
+	// NackDelay is the wait after a first nack. It doubles up to MaxNackDelay.
+	NackDelay, MaxNackDelay time.Duration
+	// DrainTimeout is how long a handler may take to answer once its message's
+	// context is cancelled. After that the message is released.
+	DrainTimeout time.Duration
+}
+
+// Outcome is how a message left the window.
+type Outcome int
+
+const (
+	// Released means that the source or the window closed before an ack. The
+	// broker must deliver the message again.
+	Released Outcome = iota
+	// Acked means that the handler is done with the message.
+	Acked
+	// Nacked means that the handler refused a message marked [Item.HandBack].
+	Nacked
+)
+
+// Item is one message as the broker delivered it.
+type Item struct {
+	// Message is never changed or handed out: each delivery is a fresh copy.
+	Message *message.Message
+	// Delivery goes into the message's context, with Count raised by one for
+	// each redelivery. Its Key orders a message that has no key in its metadata.
+	Delivery oncemill.Delivery
+	// HandBack ends the item at its first nack, for a broker that runs retries
+	// itself. The rest of its key then goes ahead of it.
+	HandBack bool
+	// Done is called exactly once, on any goroutine, before the next message of
+	// the key is delivered. The item keeps its place in the window until Done
+	// returns. Done must not close the source or the window.
+	Done func(Outcome)
+}
+
+// Window feeds one subscription's channel.
+type Window struct {
+	cfg    Config
+	ctx    context.Context
+	cancel context.CancelFunc
+	out    chan *message.Message
+	slots  chan struct{}
+	held   sync.WaitGroup
+	closed sync.Once
+
+	mu       sync.Mutex
+	schedule schedule[*entry]
+}
+
+// New returns a window whose messages' contexts derive from ctx. When ctx
+// ends the window delivers no more, but it must still be closed.
+func New(ctx context.Context, cfg Config) *Window {
+	ctx, cancel := context.WithCancel(ctx)
+	return &Window{
+		cfg:    cfg,
+		ctx:    ctx,
+		cancel: cancel,
+		out:    make(chan *message.Message),
+		slots:  make(chan struct{}, cfg.Size),
+	}
+}
+
+// Messages returns the channel that the handler reads. Close closes it.
+func (w *Window) Messages() <-chan *message.Message { return w.out }
+
+// Size returns the most messages that the window holds.
+func (w *Window) Size() int { return w.cfg.Size }
+
+// Close does what [Source.Close] does for every source, then closes the channel.
+func (w *Window) Close() {
+	w.closed.Do(func() {
+		w.cancelBetweenAdds(w.cancel)
+		w.held.Wait()
+		close(w.out)
+	})
+}
+
+// cancelBetweenAdds makes sure that no Add is between its check of the
+// context and its count in the wait groups, which are then safe to wait on.
+func (w *Window) cancelBetweenAdds(cancel context.CancelFunc) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	cancel()
+}
+
+// step applies one change to the schedule and wakes whoever gains the floor.
+func (w *Window) step(change func(*schedule[*entry])) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change(&w.schedule)
+	if e, ok := w.schedule.next(); ok {
+		e.turn <- struct{}{}
+	}
+}
+
+// Source is a set of messages that the broker gives, and takes away, together.
+type Source struct {
+	w      *Window
+	ctx    context.Context
+	cancel context.CancelFunc
+	unlink func() bool
+	held   sync.WaitGroup
+}
+
+// Source opens a source, which ends with ctx, with the window, or on Close.
+// All sources share the window's size and its key lanes.
+func (w *Window) Source(ctx context.Context) *Source {
+	own, cancel := context.WithCancel(w.ctx)
+	if ctx.Err() != nil {
+		cancel()
+	}
+	return &Source{w: w, ctx: own, cancel: cancel, unlink: context.AfterFunc(ctx, cancel)}
+}
+
+// Add takes a message, blocking while the window is full. Messages of one key
+// are delivered in the order of the calls. Add fails only when the source has
+// ended, and then never calls Done.
+func (s *Source) Add(item Item) error {
+	w := s.w
+	select {
+	case w.slots <- struct{}{}:
+	case <-s.ctx.Done():
+		return s.ctx.Err()
+	}
+	e := newEntry(s, item)
+	var err error
+	w.step(func(sched *schedule[*entry]) {
+		if err = s.err(); err == nil {
+			w.held.Add(1)
+			s.held.Add(1)
+			sched.add(e.key, e)
+		}
+	})
+	if err != nil {
+		<-w.slots
+		return err
+	}
+	go e.run()
+	return nil
+}
+
+// err asks the window too, because a cancellation reaches sources one by one.
+func (s *Source) err() error {
+	if err := s.w.ctx.Err(); err != nil {
+		return err
+	}
+	return s.ctx.Err()
+}
+
+// Done is closed when the source has ended.
+func (s *Source) Done() <-chan struct{} { return s.ctx.Done() }
+
+// Close releases the source's messages. Those with a handler have their
+// contexts cancelled and get the drain timeout to answer; an ack in that time
+// counts. Every Done has returned when Close does.
+func (s *Source) Close() {
+	s.unlink()
+	s.w.cancelBetweenAdds(s.cancel)
+	s.held.Wait()
+}
