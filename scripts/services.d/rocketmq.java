@@ -1,0 +1,32 @@
+import java.io.IOException;
+import java.lang.reflect.Field;
+import java.net.InetSocketAddress;
+import org.apache.rocketmq.broker.BrokerStartup;
+import org.apache.rocketmq.namesrv.NamesrvStartup;
+import org.apache.rocketmq.store.DefaultMessageStore;
+import org.apache.rocketmq.store.ha.DefaultHAService;
+
+/** Starts Apache's name server and broker in one JVM, which is lighter than two. */
+class Launcher {
+    public static void main(String[] configFiles) {
+        NamesrvStartup.main0(new String[] {"-c", configFiles[0]});
+        BrokerStartup.main(new String[] {"-c", configFiles[1]});
+    }
+
+    /** The replication port ignores bindAddress, and would serve the commit log on every interface. */
+    public static class LoopbackHAService extends DefaultHAService {
+        @Override
+        public void init(DefaultMessageStore store) throws IOException {
+            super.init(store);
+            try {
+                Field address = AcceptSocketService.class.getDeclaredField("socketAddressListen");
+                address.setAccessible(true);
+                address.set(
+                    acceptSocketService,
+                    new InetSocketAddress("127.0.0.1", store.getMessageStoreConfig().getHaListenPort()));
+            } catch (ReflectiveOperationException e) {
+                throw new IOException("cannot keep the replication port on loopback", e);
+            }
+        }
+    }
+}
