@@ -1,0 +1,170 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
+
+const (
+	// maxBatchTime ends a batch early, so that a slow handler's work is committed as it goes.
+	maxBatchTime = 100 * time.Millisecond
+
+	firstRetryDelay = 100 * time.Millisecond
+	maxRetryDelay   = 10 * time.Second
+)
+
+// claim handles one partition in batches. Any error ends the session, and the
+// next one reads again from the committed offsets, whichever way a doubtful
+// commit went.
+func (p *processing) claim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	ctx := session.Context()
+	for {
+		var first *sarama.ConsumerMessage
+		select {
+		case first = <-claim.Messages():
+		case <-ctx.Done():
+		}
+		if first == nil {
+			return nil
+		}
+		b, failed, failure := p.fill(ctx, first, claim.Messages())
+		// What came before a failing message does not wait for it.
+		err := p.tx.commit(session, b)
+		if err == nil && failed != nil {
+			if b, err = p.retry(ctx, failed, failure); err == nil {
+				err = p.tx.commit(session, b)
+			}
+		}
+		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			// Not left to sarama's channel of errors, which drops them when full.
+			p.stopIfFatal(err)
+			return err
+		}
+	}
+}
+
+// batch is the outputs of a run of records from one partition.
+type batch struct {
+	last    *sarama.ConsumerMessage
+	outputs []*sarama.ProducerMessage
+}
+
+// fill handles rec and what has already arrived behind it. It stops at the
+// first record that fails, and returns that too.
+func (p *processing) fill(ctx context.Context, rec *sarama.ConsumerMessage, more <-chan *sarama.ConsumerMessage) (b batch, failed *sarama.ConsumerMessage, failure error) {
+	start := time.Now()
+	for n := 1; rec != nil; n++ {
+		outputs, err := p.handle(ctx, rec, 1)
+		if err != nil {
+			return b, rec, err
+		}
+		b.last, b.outputs = rec, append(b.outputs, outputs...)
+		if n == p.conn.cfg.MaxInFlight || time.Since(start) > maxBatchTime || ctx.Err() != nil {
+			break
+		}
+		select {
+		case rec = <-more:
+		default:
+			rec = nil
+		}
+	}
+	return b, nil, nil
+}
+
+// retry runs the handler on a record that has failed with err, until it succeeds.
+func (p *processing) retry(ctx context.Context, rec *sarama.ConsumerMessage, err error) (batch, error) {
+	for count, delay := 2, firstRetryDelay; ctx.Err() == nil; count, delay = count+1, min(2*delay, maxRetryDelay) {
+		if oncemill.IsPermanent(err) {
+			return batch{}, fmt.Errorf("partition %d, offset %d: %w", rec.Partition, rec.Offset, err)
+		}
+		p.conn.cfg.Logger.Warn("handler failed; its partition waits for the next attempt",
+			"topic", rec.Topic, "group", p.Group, "partition", rec.Partition, "offset", rec.Offset, "error", err)
+		if !pause(ctx, delay) {
+			break
+		}
+		var outputs []*sarama.ProducerMessage
+		if outputs, err = p.handle(ctx, rec, count); err == nil {
+			return batch{last: rec, outputs: outputs}, nil
+		}
+	}
+	return batch{}, context.Canceled
+}
+
+// handle runs the handler once, and returns its outputs if it succeeded.
+func (p *processing) handle(ctx context.Context, rec *sarama.ConsumerMessage, count int) (outputs []*sarama.ProducerMessage, err error) {
+	msg, delivery := decode(rec)
+	delivery.Count = count
+	msg.Payload = bytes.Clone(msg.Payload) // a handler may decode in place, then fail
+	ctx, cancel := context.WithCancel(oncemill.WithDelivery(ctx, delivery))
+	defer cancel()
+	msg.SetContext(ctx)
+
+	out := &collector{ctx: ctx, conn: p.conn}
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("the handler panicked: %v\n%s", r, debug.Stack())
+		}
+		outputs = out.seal()
+	}()
+	return nil, p.Handler(msg, out)
+}
+
+// collector holds the outputs of one run of the handler. They reach the broker
+// only after it has succeeded, so no handler's time counts against a transaction.
+type collector struct {
+	ctx  context.Context
+	conn *conn
+
+	mu     sync.Mutex
+	recs   []*sarama.ProducerMessage
+	sealed bool
+}
+
+// Publish takes all of msgs or none.
+func (c *collector) Publish(topic string, msgs ...*message.Message) error {
+	if err := c.add(topic, msgs); err != nil {
+		return fmt.Errorf("kafka: publish to %.255q: %w", topic, err)
+	}
+	return nil
+}
+
+func (c *collector) add(topic string, msgs []*message.Message) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sealed {
+		return oncemill.Permanent(errors.New("the handler has returned, so its transaction takes no more"))
+	}
+	recs, err := encodeAll(topic, msgs, c.conn.cfg.maxMessageBytes)
+	if err != nil || len(recs) == 0 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, c.conn.cfg.PublishTimeout)
+	defer cancel()
+	if err := c.conn.ensureTopic(ctx, topic, c.conn.cfg.AutoCreate); err != nil {
+		return err
+	}
+	c.recs = append(c.recs, recs...)
+	return nil
+}
+
+func (c *collector) Close() error { return nil }
+
+func (c *collector) seal() []*sarama.ProducerMessage {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sealed = true
+	return c.recs
+}
