@@ -1,0 +1,2 @@
+-- Tests create a database each.
+GRANT ALL ON *.* TO oncemill@'%' WITH GRANT OPTION;
