@@ -1,0 +1,67 @@
+package rabbitmq_test
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
+	"github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/adapters/rabbitmq"
+	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/faultproxy"
+	"github.com/oncemill/oncemill/internal/testenv"
+)
+
+func TestContract(t *testing.T) { adaptertest.Run(t, shared(t)) }
+
+// shared is the shared server. What the test declares there is deleted when it
+// ends, since each quorum queue slows the server's next start.
+func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {
+	url := testenv.URL(t, testenv.RabbitMQ)
+	declared := &recorder{}
+	t.Cleanup(func() {
+		conn, err := amqp091.Dial(url)
+		require.NoError(t, err)
+		defer conn.Close()
+		ch, err := conn.Channel()
+		require.NoError(t, err)
+		for queue, exchange := range declared.queues.Range {
+			_, err := ch.QueueDelete(queue.(string), false, false, false)
+			assert.NoError(t, err)
+			assert.NoError(t, ch.ExchangeDelete(exchange.(string), false, false))
+		}
+	})
+	record := rabbitmq.WithConfig(func(_ string, cfg *amqp.Config) { cfg.TopologyBuilder = declared })
+	return adaptertest.Target{
+		URL:           url,
+		Driver:        rabbitmq.Driver(append(opts, record)...),
+		TooLargeBytes: 16<<20 + 1,
+		Proxy:         func(t *testing.T) (*faultproxy.Proxy, string) { return testenv.Proxy(t, url) },
+	}
+}
+
+type recorder struct {
+	amqp.DefaultTopologyBuilder
+
+	queues sync.Map
+}
+
+func (r *recorder) BuildTopology(ch *amqp091.Channel, queue, exchange string, cfg amqp.Config, log watermill.LoggerAdapter) error {
+	r.queues.Store(queue, exchange)
+	return r.DefaultTopologyBuilder.BuildTopology(ch, queue, exchange, cfg, log)
+}
+
+// rawChannel is a channel of the plain client, standing for another team's service.
+func rawChannel(t *testing.T, url string) *amqp091.Channel {
+	t.Helper()
+	conn, err := amqp091.Dial(url)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	ch, err := conn.Channel()
+	require.NoError(t, err)
+	return ch
+}
