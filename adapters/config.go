@@ -76,3 +76,6 @@ func (c Config) String() string {
 
 // LogValue keeps the password out of structured logs.
 func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
+
+// GoString keeps the password out of the %#v format.
+func (c Config) GoString() string { return "adapters.Config(" + c.String() + ")" }

@@ -73,7 +73,7 @@ func checkOptions(options map[string]string, scheme string, spec driver.Spec) er
 		if hint == "" && len(spec.Options) > 0 {
 			hint = "; its options are " + strings.Join(spec.Options, ", ")
 		}
-		return fmt.Errorf("%s has no setting %q%s", scheme, name, hint)
+		return fmt.Errorf("%s has no setting %s%s", scheme, configfile.Quote(name), hint)
 	}
 	return nil
 }

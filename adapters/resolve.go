@@ -14,6 +14,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/configfile"
 	"github.com/oncemill/oncemill/internal/driver"
 )
 
@@ -28,7 +29,7 @@ func (c Config) resolve(u *url.URL) (Config, error) {
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		values := query[name]
 		if len(values) > 1 {
-			return c, fmt.Errorf("%q is in the URL more than once", name)
+			return c, fmt.Errorf("%s is in the URL more than once", configfile.Quote(name))
 		}
 		if f, shared := fields[name]; !shared {
 			options[name] = values[0]

@@ -1,6 +1,8 @@
 package configfile
 
 import (
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -23,4 +25,15 @@ func Suggest(name string, known []string) string {
 		return ""
 	}
 	return "; did you mean " + best + "?"
+}
+
+var plainName = regexp.MustCompile(`^[\pL\pN_.-]{0,64}`)
+
+// Quote quotes a name for an error, up to its first odd character. What follows
+// that may be a value whose separator was mistyped, as in password:secret.
+func Quote(name string) string {
+	if plain := plainName.FindString(name); plain != name {
+		return strconv.Quote(plain + "...")
+	}
+	return strconv.Quote(name)
 }
