@@ -1,0 +1,107 @@
+package sql_test
+
+import (
+	stdsql "database/sql"
+	"fmt"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/adapters/sql"
+	at "github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testenv"
+)
+
+func TestBadSettingsAreNamed(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		const password = "wr0ng/p@ss"
+		for want, change := range map[string]func(*adapters.Config){
+			"poll_intervall":  option("poll_intervall", "1s"),
+			"poll_interval":   option("poll_interval", "soon"),
+			"lease":           option("lease", "10ms"),
+			"max_connections": option("max_connections", "0"),
+			"(?i)password":    func(cfg *adapters.Config) { cfg.Password = password },
+		} {
+			_, err := adapters.Open(t.Context(), d.Config(change), d.Driver)
+			require.Error(t, err, want)
+			assert.Regexp(t, want, err.Error())
+			assert.NotContains(t, err.Error(), password)
+			assert.NotErrorIs(t, err, oncemill.ErrUnavailable)
+		}
+	})
+}
+
+func TestHooksReachTheNativeConfig(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		var pool *stdsql.DB
+		d.Driver = sql.Driver(
+			sql.WithPostgresConfig(func(cfg *pgx.ConnConfig) { cfg.RuntimeParams["application_name"] = "hooked" }),
+			sql.WithMySQLConfig(func(cfg *mysql.Config) { cfg.Params = map[string]string{"@name": "'hooked'"} }),
+			sql.WithPool(func(db *stdsql.DB) { pool = db }),
+		)
+		d.Open(t)
+		query := map[testenv.Service]string{testenv.Postgres: "SHOW application_name", testenv.MySQL: "SELECT @name"}[d.service]
+		var got string
+		require.NoError(t, pool.QueryRow(query).Scan(&got))
+		assert.Equal(t, "hooked", got)
+	})
+}
+
+// The test servers have no certificate that the system trusts, or no TLS at all.
+func TestTLSNeverFallsBack(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		lenient := option("tls", "preferred")
+		if d.service == testenv.Postgres {
+			lenient = option("sslmode", "prefer")
+		}
+		d.Open(t, lenient)
+		_, err := adapters.Open(t.Context(), d.Config(lenient, func(cfg *adapters.Config) { cfg.TLS.Enabled = true }), d.Driver)
+		require.Error(t, err)
+		assert.Regexp(t, "(?i)tls", err.Error())
+	})
+}
+
+func TestACallLargerThanOneStatement(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		broker := d.Open(t)
+		topic := at.Topic(t, broker, group)
+		// More than the 65,535 parameters that a statement may have.
+		sent := at.Numbered(22_000, 1)
+		sent[1].Payload, sent[2].Payload = make([]byte, 5<<20), make([]byte, 9<<20)
+		require.NoError(t, broker.Publisher().Publish(topic, sent...))
+		d.awaitCount(t, len(sent), "SELECT COUNT(*) FROM watermill_"+topic)
+		assert.Equal(t, sent[:1100].IDs(), at.FirstArrivals(t, at.Subscribe(t, broker, topic, group), 1100))
+		d.awaitCount(t, 9<<20, fmt.Sprintf("SELECT MAX(LENGTH(payload)) FROM watermill_%s", topic))
+	})
+}
+
+func TestMySQLWithUnsafeDefaultsLosesNothing(t *testing.T) {
+	server := testenv.Reserve(t, testenv.MySQL)
+	server.Configure("autocommit = 0\nsql-mode = ''\ntransaction-isolation = READ-UNCOMMITTED\nmax-allowed-packet = 1M\n" +
+		"character-set-server = latin1\nauto-increment-increment = 3")
+	server.Start()
+	d := newDatabase(t, testenv.MySQL, server.URL())
+	broker := d.Open(t)
+	topic := at.Topic(t, broker, group)
+
+	sent := at.Numbered(4, 1)
+	for _, msg := range sent {
+		msg.Payload, msg.Metadata["note"] = make([]byte, 900_000), "tea 🍵"
+	}
+	require.NoError(t, broker.Publisher().Publish(topic, sent...))
+	assert.ErrorIs(t, broker.Publisher().Publish(topic, message.NewMessage("big", make([]byte, 1<<20))), oncemill.ErrTooLarge)
+	require.NoError(t, broker.Close())
+
+	messages := at.Subscribe(t, d.Open(t), topic, group)
+	for _, msg := range sent {
+		assert.True(t, msg.Equals(at.Receive(t, messages)))
+	}
+	d.publishOpen(t, topic, at.Keyed("uncommitted", "k"))
+	at.Silent(t, messages)
+}

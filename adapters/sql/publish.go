@@ -1,0 +1,79 @@
+package sql
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/driver"
+)
+
+// One INSERT carries at most this much, unless a single message is larger.
+const (
+	maxInsertRows  = 1000
+	maxInsertBytes = 8 << 20
+)
+
+func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Message) error {
+	batches, err := c.split(msgs)
+	if err != nil {
+		return err
+	}
+	table := c.table(topic)
+	for _, batch := range batches {
+		err := c.insert(ctx, table, batch)
+		if c.dialect.classify(err) == kindNoTable {
+			if !c.cfg.AutoCreate {
+				return notDeclared("topic")
+			}
+			if err := c.Declare(ctx, topic, nil); err != nil {
+				return err
+			}
+			err = c.insert(ctx, table, batch)
+		}
+		if c.dialect.classify(err) == kindBadMessage {
+			return oncemill.Permanent(err)
+		}
+		if err != nil {
+			return driver.Unavailable(err)
+		}
+	}
+	return nil
+}
+
+// split encodes every message before any is sent, and groups them into statements.
+func (c *conn) split(msgs []*message.Message) ([]message.Messages, error) {
+	limit := min(c.cfg.maxMessageBytes, c.server.maxStatementBytes)
+	room := min(maxInsertBytes, c.server.maxStatementBytes)
+	var batches []message.Messages
+	var batch message.Messages
+	used := 0
+	for _, msg := range msgs {
+		stored := encode(msg)
+		metadata, err := json.Marshal(stored.Metadata)
+		if err != nil {
+			return nil, oncemill.Permanent(err)
+		}
+		size := len(stored.UUID) + len(stored.Payload) + len(metadata)
+		if size > limit {
+			return nil, driver.TooLarge("a message with its metadata", size, limit)
+		}
+		if len(batch) == maxInsertRows || (len(batch) > 0 && used+size > room) {
+			batches, batch, used = append(batches, batch), nil, 0
+		}
+		batch, used = append(batch, stored), used+size
+	}
+	return append(batches, batch), nil
+}
+
+// insert runs the stock statement itself, because the stock publisher ignores contexts.
+func (c *conn) insert(ctx context.Context, table string, batch message.Messages) error {
+	q, err := c.dialect.schema(table).InsertQuery("", batch)
+	if err != nil {
+		return err
+	}
+	_, err = c.db.ExecContext(ctx, q.Query, q.Args...)
+	return err
+}
