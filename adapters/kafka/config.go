@@ -22,7 +22,8 @@ const (
 )
 
 var optionNames = []string{
-	"commit_interval", "max_message_bytes", "partitions", "replication_factor", "sasl_mechanism", "session_timeout",
+	"commit_interval", "group_per_topic", "max_message_bytes", "partitions",
+	"replication_factor", "sasl_mechanism", "session_timeout",
 }
 
 // config is the checked settings of one connection.
@@ -36,6 +37,7 @@ type config struct {
 	maxMessageBytes int
 	sessionTimeout  time.Duration
 	commitInterval  time.Duration
+	groupPerTopic   bool
 	edits           []func(*sarama.Config)
 }
 
@@ -61,13 +63,14 @@ func newConfig(s driver.Settings, opts []Option) (*config, error) {
 }
 
 func (c *config) readOptions() error {
-	var errs [6]error
+	var errs [7]error
 	c.mechanism, errs[0] = c.Options.OneOf("sasl_mechanism", "scram-sha-512", "scram-sha-256", "plain")
 	c.partitions, errs[1] = c.count("partitions", brokersDefault, math.MaxInt32)
 	c.replicas, errs[2] = c.count("replication_factor", brokersDefault, math.MaxInt16)
 	c.maxMessageBytes, errs[3] = c.count("max_message_bytes", 1<<20, largestMessage)
 	c.sessionTimeout, errs[4] = c.Options.Duration("session_timeout", 10*time.Second)
 	c.commitInterval, errs[5] = c.Options.Duration("commit_interval", time.Second)
+	c.groupPerTopic, errs[6] = c.Options.Bool("group_per_topic", false)
 	if errs[4] == nil && (c.sessionTimeout < time.Second || c.sessionTimeout > time.Hour) {
 		errs[4] = errors.New("option session_timeout: want 1s to 1h")
 	}
@@ -94,6 +97,15 @@ func (c *config) validate() error {
 		return errors.New("option sasl_mechanism needs a username and a password")
 	}
 	return nil
+}
+
+// groupID is the group's name in Kafka. By default it is the user's own, so that
+// a service that moves here from another client resumes at its committed offsets.
+func (c *config) groupID(group, topic string) string {
+	if c.groupPerTopic {
+		return group + "." + topic
+	}
+	return group
 }
 
 // sarama returns a fresh configuration, which serves any kind of client.
@@ -143,6 +155,7 @@ func (c *config) sarama() *sarama.Config {
 	sc.Producer.Return.Successes, sc.Producer.Return.Errors = true, true
 	sc.Producer.Transaction.ID = ""
 	sc.Consumer.Return.Errors = true
+	sc.Consumer.Fetch.Max = 0 // sarama skips a record that is larger
 	sc.Consumer.Offsets.AutoCommit.Enable = true
 	return sc
 }

@@ -16,6 +16,7 @@
 //	max_message_bytes   the largest record and batch; default 1048576
 //	session_timeout     how long a dead member keeps its partitions; default 10s
 //	commit_interval     how often acked offsets are committed; default 1s
+//	group_per_topic     name the Kafka group GROUP.TOPIC, so that topics rebalance apart; default false
 //
 // Records are marshaled by watermill-kafka, so its stock publisher and
 // subscriber read and write the same topics. They are sent and fetched with

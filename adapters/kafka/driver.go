@@ -19,8 +19,8 @@ type Option func(*config)
 // after the adapter has filled it in. It may be called concurrently. Use it for
 // compression, OAuth, a proxy and the like. Lowering RequiredAcks, Idempotent,
 // IsolationLevel or Offsets.Initial gives up the guarantee that rests on it.
-// The Return and AutoCommit.Enable flags and the transactional id are the
-// adapter's own, and are set afterwards.
+// The Return flags, AutoCommit.Enable, Fetch.Max, Metadata.Full and the
+// transactional id are the adapter's own, and are set afterwards.
 func WithSaramaConfig(edit func(*sarama.Config)) Option {
 	return func(c *config) {
 		if edit != nil {

@@ -25,7 +25,6 @@ import (
 )
 
 const (
-	group    = "workers"
 	poll     = 50 * time.Millisecond
 	childVar = "ONCEMILL_TEST_KAFKA_CHILD"
 )

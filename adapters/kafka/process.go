@@ -97,6 +97,7 @@ type processing struct {
 func (c *conn) process(parent context.Context, p Processor) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
+	p.Group = c.cfg.groupID(p.Group, p.Topic)
 	// Static membership: a successor inherits the partitions without waiting for a session timeout.
 	memberName := p.Instance + "." + topicTag(p.Topic)
 	tx := &transactor{cfg: c.cfg, id: p.transactionalID(), group: p.Group, member: memberName}

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.Window) (func() error, error) {
-	m, err := c.newMember(ctx, topic, group, func(*sarama.Config) {})
+	m, err := c.newMember(ctx, topic, c.cfg.groupID(group, topic), func(*sarama.Config) {})
 	if err != nil {
 		return nil, err
 	}
