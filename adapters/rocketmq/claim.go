@@ -1,0 +1,234 @@
+package rocketmq
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/window"
+)
+
+const (
+	// handoverGrace is the longest wait for a queue's last owner to commit and unlock.
+	handoverGrace = 3 * time.Second
+	handoverPoll  = 50 * time.Millisecond
+	// commitInterval is the least time between two commits on one queue.
+	commitInterval = 50 * time.Millisecond
+	pullHold       = 10 * time.Second
+	// maxPull is more than a broker returns by default, which is 32.
+	maxPull = 256
+)
+
+// claim reads one queue into the window, and commits what is acked.
+type claim struct {
+	sub   *subscription
+	queue remoting.Queue
+	log   *slog.Logger
+
+	cancel   context.CancelFunc
+	released bool // only the subscription's sync touches it
+	done     chan struct{}
+	err      error // of the last commit; set before done is closed
+}
+
+// startClaim claims q, once this member's previous claim on it, if any, has ended.
+func (s *subscription) startClaim(ctx context.Context, q remoting.Queue, previous *claim) *claim {
+	ctx, cancel := context.WithCancel(ctx)
+	c := &claim{sub: s, queue: q, log: s.log.With("queue", partition(q)), cancel: cancel, done: make(chan struct{})}
+	s.tasks.Go(func() {
+		defer close(c.done)
+		defer cancel()
+		if previous != nil {
+			<-previous.done
+		}
+		c.run(ctx)
+	})
+	return c
+}
+
+func (c *claim) release() {
+	c.released = true
+	c.cancel()
+}
+
+func partition(q remoting.Queue) string { return q.BrokerName + "/" + strconv.Itoa(q.QueueId) }
+
+func (c *claim) run(ctx context.Context) {
+	c.awaitHandover(ctx)
+	var from int64
+	c.persist(ctx, "read the committed offset", func(addr string) (err error) {
+		from, err = c.sub.client.Offset(ctx, addr, c.sub.member.Group, c.queue)
+		return err
+	})
+	var last *progress
+	for ctx.Err() == nil {
+		last = newProgress(from)
+		from = c.read(ctx, last, from)
+	}
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.sub.conn.cfg.CloseTimeout)
+	defer cancel()
+	c.err = c.onMaster(func(addr string) error {
+		if last != nil {
+			if err := c.commit(ctx, addr, last); err != nil {
+				return fmt.Errorf("commit %s: %w", partition(c.queue), err)
+			}
+		}
+		_ = c.sub.client.Unlock(ctx, addr, c.sub.member, c.queue)
+		return nil
+	})
+}
+
+// awaitHandover lets the queue's last owner finish. The lock is a courtesy that
+// spares repeats. Nothing depends on it, so a dead owner's is not waited out.
+func (c *claim) awaitHandover(ctx context.Context) {
+	for deadline := time.Now().Add(handoverGrace); ctx.Err() == nil; backoff.Sleep(ctx, handoverPoll) {
+		var held []remoting.Queue
+		err := c.onMaster(func(addr string) (err error) {
+			held, err = c.sub.client.Lock(ctx, addr, c.sub.member, c.queue)
+			return err
+		})
+		if err != nil || len(held) > 0 || len(c.sub.view.Load().members) == 1 || time.Now().After(deadline) {
+			return
+		}
+	}
+}
+
+// read feeds the window from an offset on. It returns, with every message settled
+// or released, when ctx ends or the broker says to go back to an earlier offset.
+func (c *claim) read(ctx context.Context, p *progress, offset int64) (rewound int64) {
+	ctx, cancel := context.WithCancel(ctx)
+	src := c.sub.win.Source(ctx)
+	var committer sync.WaitGroup
+	committer.Go(func() { c.commitAsAcked(ctx, p) })
+	defer committer.Wait()
+	defer src.Close()
+	defer cancel()
+
+	for {
+		var batch remoting.Batch
+		if !c.persist(ctx, "pull", func(addr string) (err error) {
+			batch, err = c.sub.client.Pull(ctx, addr, c.sub.member, c.queue, offset, min(c.sub.win.Size(), maxPull), pullHold)
+			if err != nil && ctx.Err() == nil {
+				// A broker that crashed has forgotten its last seconds of commits.
+				p.recommit()
+			}
+			return err
+		}) {
+			return offset
+		}
+		// A new group starts at 0, which may have expired long ago.
+		if batch.Moved && offset != 0 {
+			c.log.Warn("rocketmq: the broker moved the offset, because messages expired or an operator reset it",
+				"from", offset, "to", batch.Next)
+		}
+		if batch.Next < offset {
+			return batch.Next
+		}
+		for _, native := range batch.Messages {
+			p.offsets.Track(native.QueueOffset)
+			if src.Add(c.item(ctx, p, native)) != nil {
+				return offset
+			}
+			offset = native.QueueOffset + 1
+		}
+		if batch.Next > offset {
+			p.skipTo(batch.Next)
+			offset = batch.Next
+		}
+	}
+}
+
+func (c *claim) item(ctx context.Context, p *progress, native *primitive.MessageExt) window.Item {
+	concurrent := c.sub.conn.cfg.concurrent
+	msg, key := unmarshal(native)
+	delivery := oncemill.Delivery{
+		Topic:     c.sub.topic,
+		Partition: partition(c.queue),
+		Offset:    native.QueueOffset,
+		Key:       key,
+		Count:     int(native.ReconsumeTimes) + 1,
+	}
+	if concurrent || c.queue.Topic != c.sub.member.Topics[0] {
+		// The retry topic gives a message a new position, so none can identify it.
+		delivery.Offset = -1
+	}
+	return window.Item{Message: msg, Delivery: delivery, HandBack: concurrent, Done: func(outcome window.Outcome) {
+		if outcome == window.Acked || outcome == window.Nacked && c.sendBack(ctx, native) {
+			p.ack(native.QueueOffset)
+		}
+	}}
+}
+
+// sendBack tries until the broker has a copy to retry. Until then the message
+// keeps its place in the window, and holds back the queue's offset.
+func (c *claim) sendBack(ctx context.Context, native *primitive.MessageExt) bool {
+	return c.persist(ctx, "send a message back for a retry", func(addr string) error {
+		// For a group with no retry queue, the broker reports success and drops the message.
+		onBroker := func(q remoting.Queue) bool { return q.BrokerName == c.queue.BrokerName }
+		if !slices.ContainsFunc(c.sub.view.Load().retry.Readable, onBroker) {
+			return fmt.Errorf("the group has no retry queue on %s", c.queue.BrokerName)
+		}
+		return c.sub.client.SendBack(ctx, addr, c.sub.member.Group, c.queue, native, c.sub.conn.cfg.maxRetries)
+	})
+}
+
+func (c *claim) commitAsAcked(ctx context.Context, p *progress) {
+	for {
+		select {
+		case <-p.changed:
+		case <-ctx.Done():
+			return
+		}
+		// The broker may run two commits in either order, so the last one is sent
+		// only after this one is answered, even though ctx has ended.
+		c.persist(ctx, "commit", func(addr string) error {
+			ctx, cancel := linger(ctx, c.sub.conn.cfg.CloseTimeout)
+			defer cancel()
+			return c.commit(ctx, addr, p)
+		})
+		backoff.Sleep(ctx, commitInterval)
+	}
+}
+
+func (c *claim) commit(ctx context.Context, addr string, p *progress) error {
+	next, ok := p.offsets.Next()
+	if !ok || p.committed.Swap(next) == next {
+		return nil
+	}
+	err := c.sub.client.Commit(ctx, addr, c.sub.member.Group, c.queue, next)
+	if err != nil {
+		p.committed.Store(-1)
+	}
+	return err
+}
+
+func (c *claim) onMaster(request func(addr string) error) error {
+	addr, err := c.sub.view.Load().addr(c.queue)
+	if err != nil {
+		return err
+	}
+	return request(addr)
+}
+
+// persist repeats a request until it succeeds, and reports false if ctx ended first.
+func (c *claim) persist(ctx context.Context, what string, request func(addr string) error) bool {
+	var retry retrier
+	for ctx.Err() == nil {
+		err := c.onMaster(request)
+		if err == nil {
+			return true
+		}
+		backoff.Sleep(ctx, retry.failed(ctx, c.log, what, err))
+	}
+	return false
+}

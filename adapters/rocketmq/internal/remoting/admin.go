@@ -1,0 +1,57 @@
+package remoting
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+)
+
+// CreateTopic creates a topic on one broker, or overwrites its settings.
+func (c *Client) CreateTopic(ctx context.Context, addr, topic string, queues int) error {
+	_, err := c.call(ctx, addr, Command{Code: reqCreateTopic, Fields: map[string]string{
+		"topic":           topic,
+		"defaultTopic":    "TBW102",
+		"readQueueNums":   strconv.Itoa(queues),
+		"writeQueueNums":  strconv.Itoa(queues),
+		"perm":            strconv.Itoa(permRead | permWrite),
+		"topicFilterType": "SINGLE_TAG",
+		"order":           "false",
+	}})
+	return err
+}
+
+// CreateGroup creates a consumer group on one broker with the broker's default
+// settings, or overwrites its settings.
+func (c *Client) CreateGroup(ctx context.Context, addr, group string) error {
+	_, err := c.call(ctx, addr, Command{Code: reqCreateGroup, Body: marshal(map[string]any{"groupName": group})})
+	return err
+}
+
+// HasTopic asks one broker, which knows even when the name servers do not yet.
+func (c *Client) HasTopic(ctx context.Context, addr, topic string) (bool, error) {
+	_, err := c.call(ctx, addr, Command{Code: reqTopicConfig, Fields: map[string]string{"topic": topic}})
+	return found(err, CodeNoTopic)
+}
+
+// HasGroup asks one broker about a consumer group. A broker with
+// autoCreateSubscriptionGroup creates the group on being asked.
+func (c *Client) HasGroup(ctx context.Context, addr, group string) (bool, error) {
+	_, err := c.call(ctx, addr, Command{Code: reqGroupConfig, Fields: map[string]string{"group": group}})
+	return found(err, codeNoGroup)
+}
+
+// found tells absence from failure. Early 5.x brokers have no code for absence, only a remark.
+func found(err error, absent int) (bool, error) {
+	var e *Error
+	if errors.As(err, &e) && (e.Code == absent || e.Code == codeSystemError && strings.Contains(e.Remark, "in this broker")) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Ping shows that a broker answers and accepts the credentials.
+func (c *Client) Ping(ctx context.Context, addr, id string) error {
+	_, err := c.call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{"clientID": id})})
+	return err
+}

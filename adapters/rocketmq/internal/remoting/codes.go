@@ -1,0 +1,33 @@
+package remoting
+
+// Request codes.
+const (
+	reqPull             = 11
+	reqQueryOffset      = 14
+	reqCommitOffset     = 15
+	reqCreateTopic      = 17
+	reqHeartbeat        = 34
+	reqSendBack         = 36
+	reqEndTransaction   = 37
+	reqMembers          = 38
+	reqCheckTransaction = 39
+	reqMembersChanged   = 40
+	reqLock             = 41
+	reqUnlock           = 42
+	reqRoute            = 105
+	reqCluster          = 106
+	reqCreateGroup      = 200
+	reqTopicConfig      = 351
+	reqGroupConfig      = 352
+)
+
+// Response codes that stay inside this package.
+const (
+	codeSuccess         = 0
+	codeSystemError     = 1
+	codePullNothingNew  = 19
+	codePullNoMatch     = 20
+	codePullOffsetMoved = 21
+	codeNoOffset        = 22
+	codeNoGroup         = 26
+)

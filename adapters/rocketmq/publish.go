@@ -1,0 +1,116 @@
+package rocketmq
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+	"github.com/oncemill/oncemill/internal/driver"
+)
+
+// maxBatchBytes is well under the broker's default limit of 4 MiB, which applies to a whole batch.
+const maxBatchBytes = 512 << 10
+
+// Publish sends each queue's share of msgs in batches, and the queues side by side.
+func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Message) error {
+	topic = c.cfg.names.topic(topic)
+	all := make([]outgoing, len(msgs))
+	for i, msg := range msgs {
+		var err error
+		if all[i], err = marshal(topic, msg); err != nil {
+			return err
+		}
+	}
+	route, err := c.publishRoute(ctx, topic)
+	if err != nil {
+		return driver.Unavailable(err)
+	}
+	shares := map[*remoting.Queue][]outgoing{}
+	for _, out := range all {
+		out.native.Queue = c.selector.pick(route, out.key)
+		shares[out.native.Queue] = append(shares[out.native.Queue], out)
+	}
+
+	results := make(chan error, len(shares))
+	for _, share := range shares {
+		go func() { results <- c.publishInOrder(ctx, share) }()
+	}
+	for range shares {
+		// One class of error is reported, and an outage says least about the messages.
+		if shareErr := <-results; shareErr != nil && (err == nil || oncemill.IsPermanent(shareErr)) {
+			err = shareErr
+		}
+	}
+	if err != nil && !oncemill.IsPermanent(err) {
+		c.routes.expire(topic, route)
+	}
+	return err
+}
+
+// publishInOrder stops at the first failure, so no message overtakes one that did not arrive.
+func (c *conn) publishInOrder(ctx context.Context, share []outgoing) error {
+	for len(share) > 0 {
+		n := batchLength(share)
+		if err := c.publishBatch(ctx, share[:n]); err != nil {
+			return err
+		}
+		share = share[n:]
+	}
+	return nil
+}
+
+func batchLength(share []outgoing) int {
+	size := 0
+	for i, out := range share {
+		if size += out.size; size > maxBatchBytes && i > 0 {
+			return i
+		}
+	}
+	return len(share)
+}
+
+func (c *conn) publishBatch(ctx context.Context, batch []outgoing) error {
+	_, err := c.send(ctx, batch...)
+	if len(batch) == 1 || !oncemill.IsPermanent(err) {
+		return err
+	}
+	// A broker with a low limit may refuse the batch, and yet take each of its messages.
+	if err := c.publishBatch(ctx, batch[:len(batch)/2]); err != nil {
+		return err
+	}
+	return c.publishBatch(ctx, batch[len(batch)/2:])
+}
+
+// send returns an error that is classified.
+func (c *conn) send(ctx context.Context, batch ...outgoing) (*primitive.SendResult, error) {
+	natives := make([]*primitive.Message, len(batch))
+	for i, out := range batch {
+		natives[i] = out.native
+	}
+	result, err := c.sender.send(ctx, natives)
+	if remoting.HasCode(err, remoting.CodeMessageIllegal) {
+		// Names, properties and empty bodies were seen to, which leaves the size.
+		return nil, oncemill.Permanent(fmt.Errorf("%w: the broker refused %d bytes: %w", oncemill.ErrTooLarge, batch[0].size, err))
+	}
+	return result, driver.Unavailable(err)
+}
+
+// selector spreads messages over a topic's queues.
+type selector struct{ turn atomic.Uint64 }
+
+// pick hashes a key as the client's own hash selector does, so both agree on its queue.
+func (s *selector) pick(route remoting.Route, key string) *remoting.Queue {
+	queues := uint64(len(route.Writable))
+	if key == "" {
+		return &route.Writable[s.turn.Add(1)%queues]
+	}
+	hash := fnv.New32a()
+	hash.Write([]byte(key))
+	return &route.Writable[uint64(hash.Sum32())%queues]
+}

@@ -1,0 +1,49 @@
+package rocketmq
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/backoff"
+)
+
+// retrier paces the attempts of a background task, and logs an outage once.
+type retrier struct{ failures int }
+
+const (
+	firstRetryDelay = 100 * time.Millisecond
+	maxRetryDelay   = 2 * time.Second
+)
+
+// failed returns how long to wait before the next attempt.
+func (r *retrier) failed(ctx context.Context, log *slog.Logger, what string, err error) time.Duration {
+	if r.failures == 0 && ctx.Err() == nil {
+		log.Warn("rocketmq: cannot "+what+"; retrying", "error", err)
+	}
+	r.failures++
+	return backoff.Delay(r.failures, firstRetryDelay, maxRetryDelay)
+}
+
+func (r *retrier) succeeded() { r.failures = 0 }
+
+// signal wakes the reader of a channel that has room for one, and never blocks.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// linger returns a context that ends d after ctx does.
+func linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		backoff.Sleep(late, d)
+		cancel()
+	})
+	return late, func() {
+		stop()
+		cancel()
+	}
+}

@@ -1,0 +1,232 @@
+package rocketmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/window"
+)
+
+// syncInterval paces heartbeats, lock renewals and route refreshes. A change of
+// members does not wait for it: the broker announces that.
+const syncInterval = 5 * time.Second
+
+// subscription is one member of a group. It keeps a claim on each queue in its share.
+type subscription struct {
+	conn   *conn
+	topic  string // as the user named it
+	win    *window.Window
+	log    *slog.Logger
+	member remoting.Member
+	client *remoting.Client
+	wake   chan struct{}
+	view   atomic.Pointer[view]
+	tasks  sync.WaitGroup
+
+	// claims has the latest claim on each queue, live or released. Only sync touches it.
+	claims map[remoting.Queue]*claim
+}
+
+// view is the cluster and the group as of the last sync.
+type view struct {
+	main, retry remoting.Route
+	members     []string
+}
+
+func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.Window) (func() error, error) {
+	groupName := c.cfg.names.group(topic, group)
+	s := &subscription{
+		conn:  c,
+		topic: topic,
+		win:   win,
+		log:   c.cfg.Logger.With("topic", topic, "group", group),
+		member: remoting.Member{
+			ID:    newClientID(),
+			Group: groupName,
+			// Ordered mode reads the retry topic too: concurrent mode may have left messages there.
+			Topics: []string{c.cfg.names.topic(topic), retryPrefix + groupName},
+			Tags:   c.cfg.tags[stream{topic, group}],
+		},
+		wake:   make(chan struct{}, 1),
+		claims: map[remoting.Queue]*claim{},
+	}
+	s.view.Store(&view{})
+	wake := func() { signal(s.wake) }
+	s.client = remoting.NewClient(c.cfg.remoting, remoting.Events{MembersChanged: wake, Disconnected: wake})
+
+	joining, cancel := context.WithTimeout(ctx, c.cfg.PublishTimeout)
+	defer cancel()
+	if _, err := s.survey(joining); err != nil {
+		s.client.Close()
+		return nil, driver.Unavailable(err)
+	}
+	s.tasks.Go(func() { s.run(ctx) })
+	return s.stop, nil
+}
+
+func (s *subscription) stop() error {
+	s.tasks.Wait()
+	// Closing the connections leaves the group, so it comes after the last commits.
+	s.client.Close()
+	var errs []error
+	for _, c := range s.claims {
+		errs = append(errs, c.err)
+	}
+	return errors.Join(errs...)
+}
+
+func (s *subscription) run(ctx context.Context) {
+	var retry retrier
+	for {
+		wait, wake := syncInterval, s.wake
+		if err := s.sync(ctx); err != nil {
+			// A server that hangs up on every request would otherwise wake us without a pause.
+			wait, wake = retry.failed(ctx, s.log, "reach the consumer group", err), nil
+		} else {
+			retry.succeeded()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// sync brings the claims into line with the group. When it fails they stay as they
+// are: two readers of a queue cause only repeats.
+func (s *subscription) sync(ctx context.Context) error {
+	now, err := s.survey(ctx)
+	if err != nil {
+		return err
+	}
+	before := s.view.Swap(now)
+	s.freeLocksOfDeparted(ctx, before, now)
+	share := slices.Concat(
+		allocate(now.main.Readable, now.members, s.member.ID),
+		allocate(now.retry.Readable, now.members, s.member.ID))
+
+	var kept []remoting.Queue
+	for q, c := range s.claims {
+		if !slices.Contains(share, q) {
+			c.release()
+		} else if !c.released {
+			kept = append(kept, q)
+		}
+	}
+	for _, q := range share {
+		if !slices.Contains(kept, q) {
+			s.claims[q] = s.startClaim(ctx, q, s.claims[q])
+		}
+	}
+	for addr, queues := range now.byAddr(kept) {
+		// A lock only spares the next owner some repeats, so a failure is not worth a retry.
+		_, _ = s.client.Lock(ctx, addr, s.member, queues...)
+	}
+	return nil
+}
+
+// survey refreshes the routes, and the membership on each broker.
+func (s *subscription) survey(ctx context.Context) (*view, error) {
+	now := *s.view.Load()
+	if route, err := s.conn.lookUp(ctx, s.member.Topics[0], s.conn.cfg.AutoCreate); err == nil {
+		now.main = route
+	} else if len(now.main.Masters) == 0 {
+		// Once known, a route outlasts an outage of the name servers.
+		return nil, err
+	}
+
+	now.members = nil
+	err := errors.New("no broker of the topic has a master")
+	for _, addr := range now.main.Addrs() {
+		members, joinErr := s.join(ctx, addr)
+		if joinErr != nil {
+			err = joinErr
+		} else if now.members == nil {
+			// Every member asks the brokers in the same order, so all see the same list.
+			now.members = members
+		}
+	}
+	if now.members == nil {
+		return nil, err
+	}
+	// The broker creates the retry topic at the group's first heartbeat.
+	if route, err := s.conn.admin.Route(ctx, s.member.Topics[1]); err == nil {
+		now.retry = route
+	}
+	return &now, nil
+}
+
+// join sends a heartbeat, and returns the members with this one among them.
+func (s *subscription) join(ctx context.Context, addr string) ([]string, error) {
+	for ensured := false; ; ensured = true {
+		if err := s.client.Join(ctx, addr, s.member); err != nil {
+			return nil, err
+		}
+		members, err := s.client.Members(ctx, addr, s.member.Group)
+		if slices.Contains(members, s.member.ID) {
+			return members, nil
+		}
+		if ensured {
+			return nil, errors.Join(fmt.Errorf("%s does not list this consumer in the group %s", addr, s.member.Group), err)
+		}
+		// The broker accepts a heartbeat for a group that does not exist, and ignores it.
+		if err := s.conn.ensureGroup(ctx, addr, s.member.Group, s.conn.cfg.AutoCreate); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// freeLocksOfDeparted unlocks for members that were killed, whose locks the broker keeps for a minute.
+func (s *subscription) freeLocksOfDeparted(ctx context.Context, before, now *view) {
+	for _, id := range before.members {
+		if slices.Contains(now.members, id) {
+			continue
+		}
+		for addr, queues := range now.byAddr(slices.Concat(now.main.Readable, now.retry.Readable)) {
+			// If this fails, the claim stops waiting for the lock by itself.
+			_ = s.client.Unlock(ctx, addr, remoting.Member{ID: id, Group: s.member.Group}, queues...)
+		}
+	}
+}
+
+// addr returns the address of q's master.
+func (v *view) addr(q remoting.Queue) (string, error) {
+	for _, route := range []remoting.Route{v.main, v.retry} {
+		if addr, ok := route.Masters[q.BrokerName]; ok {
+			return addr, nil
+		}
+	}
+	return "", fmt.Errorf("the broker %s has no master", q.BrokerName)
+}
+
+func (v *view) byAddr(queues []remoting.Queue) map[string][]remoting.Queue {
+	grouped := map[string][]remoting.Queue{}
+	for _, q := range queues {
+		if addr, err := v.addr(q); err == nil {
+			grouped[addr] = append(grouped[addr], q)
+		}
+	}
+	return grouped
+}
+
+// allocate returns one member's share of queues: a run of them, the longer runs
+// first, which is also the default of RocketMQ's own clients.
+func allocate(queues []remoting.Queue, members []string, id string) []remoting.Queue {
+	i := slices.Index(members, id)
+	if i < 0 {
+		return nil
+	}
+	each, extra := len(queues)/len(members), len(queues)%len(members)
+	start := func(i int) int { return i*each + min(i, extra) }
+	return queues[start(i):start(i+1)]
+}

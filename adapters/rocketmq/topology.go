@@ -1,0 +1,117 @@
+package rocketmq
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/driver"
+)
+
+// routeLifetime is how long a publisher trusts a route that has not failed it.
+const routeLifetime = 30 * time.Second
+
+func (c *conn) Declare(ctx context.Context, topic string, groups []string) error {
+	route, err := c.lookUp(ctx, c.cfg.names.topic(topic), true)
+	if err != nil {
+		return driver.Unavailable(err)
+	}
+	for _, group := range groups {
+		for _, addr := range route.Addrs() {
+			if err := c.ensureGroup(ctx, addr, c.cfg.names.group(topic, group), true); err != nil {
+				return driver.Unavailable(err)
+			}
+		}
+	}
+	return nil
+}
+
+// lookUp returns the route of a topic, given by the broker's name.
+func (c *conn) lookUp(ctx context.Context, topic string, create bool) (remoting.Route, error) {
+	route, err := c.admin.Route(ctx, topic)
+	if !remoting.HasCode(err, remoting.CodeNoTopic) {
+		return route, err
+	}
+	if !create {
+		return route, fmt.Errorf("the topic %s does not exist, or its brokers are down, and auto-creation is off", topic)
+	}
+	if err := c.createTopic(ctx, topic); err != nil {
+		return route, fmt.Errorf("create the topic %s: %w", topic, err)
+	}
+	for {
+		route, err = c.admin.Route(ctx, topic)
+		if !remoting.HasCode(err, remoting.CodeNoTopic) || !backoff.Sleep(ctx, firstRetryDelay) {
+			return route, err
+		}
+	}
+}
+
+func (c *conn) createTopic(ctx context.Context, topic string) error {
+	brokers, err := c.brokers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, b := range brokers {
+		// A name server forgets the topics of a broker that restarts. To create one
+		// again would overwrite its number of queues, and strand messages.
+		exists, err := c.admin.HasTopic(ctx, b.Addr, topic)
+		if err == nil && !exists {
+			err = c.admin.CreateTopic(ctx, b.Addr, topic, c.cfg.queues)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conn) ensureGroup(ctx context.Context, addr, group string, create bool) error {
+	exists, err := c.admin.HasGroup(ctx, addr, group)
+	if err != nil || exists {
+		return err
+	}
+	if !create {
+		return fmt.Errorf("the group %s does not exist on %s, and auto-creation is off", group, addr)
+	}
+	if err := c.admin.CreateGroup(ctx, addr, group); err != nil {
+		return fmt.Errorf("create the group %s: %w", group, err)
+	}
+	return nil
+}
+
+// routeCache keeps the routes of the topics that are published to.
+type routeCache struct{ byTopic sync.Map }
+
+type cachedRoute struct {
+	remoting.Route
+
+	expires time.Time
+}
+
+func (r *routeCache) expire(topic string, route remoting.Route) {
+	r.byTopic.Store(topic, cachedRoute{Route: route})
+}
+
+// publishRoute returns a route with at least one writable queue.
+func (c *conn) publishRoute(ctx context.Context, topic string) (remoting.Route, error) {
+	value, known := c.routes.byTopic.Load(topic)
+	cached, _ := value.(cachedRoute)
+	if time.Now().Before(cached.expires) {
+		return cached.Route, nil
+	}
+	route, err := c.lookUp(ctx, topic, c.cfg.AutoCreate)
+	switch {
+	case err != nil && !known:
+		return route, err
+	case err != nil:
+		// Brokers work on while their name servers are down.
+		route = cached.Route
+	case len(route.Writable) == 0:
+		return route, fmt.Errorf("the topic %s has no writable queue", topic)
+	}
+	c.routes.byTopic.Store(topic, cachedRoute{Route: route, expires: time.Now().Add(routeLifetime)})
+	return route, nil
+}
