@@ -51,6 +51,7 @@ func (p *processing) claim(session sarama.ConsumerGroupSession, claim sarama.Con
 		if err != nil {
 			// Not left to sarama's channel of errors, which drops them when full.
 			p.stopIfFatal(err)
+			p.conn.ready.Clear() // an output's topic may have been deleted
 			return err
 		}
 	}

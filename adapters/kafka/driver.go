@@ -71,10 +71,7 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 	return &conn{
 		cfg:      cfg,
 		batching: newProducerSlot(cfg, func(*sarama.Config) {}),
-		solo: newProducerSlot(cfg, func(sc *sarama.Config) {
-			sc.Producer.Flush = sarama.NewConfig().Producer.Flush
-			sc.Producer.Flush.MaxMessages = 1
-		}),
+		solo:     newProducerSlot(cfg, oneRecordPerBatch),
 	}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -82,6 +83,16 @@ func TestProcessStopsWhenItsOutputIsRefused(t *testing.T) {
 
 	p.start(t, "b", p.copy)
 	p.audit(t)
+}
+
+func TestProcessCarriesOnWhenOnlyTheBatchIsTooLarge(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, sharedTarget(t))
+	p.out = topicWith(t, p.target, "max.message.bytes", "300")
+	p.feed(t, 60)
+	running := p.start(t, "a", p.copy, kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Producer.Flush.Frequency = poll }))
+	p.audit(t)
+	assert.NoError(t, running.stop(t))
 }
 
 func TestProcessThroughRebalances(t *testing.T) {

@@ -63,6 +63,11 @@ func (c *config) newProducer(ctx context.Context, adjust func(*sarama.Config)) (
 	return p, nil
 }
 
+func oneRecordPerBatch(sc *sarama.Config) {
+	flush := &sc.Producer.Flush
+	flush.Bytes, flush.Messages, flush.Frequency, flush.MaxMessages = 0, 0, 0, 1
+}
+
 func answer(rec *sarama.ProducerMessage, err error) {
 	// sarama also reports on markers of its own, for which nobody waits.
 	if results, ok := rec.Metadata.(chan result); ok {

@@ -19,6 +19,8 @@ type transactor struct {
 	mu       sync.Mutex
 	// failed holds from a failed commit until prepare has cleared up after it.
 	failed error
+	// solo sends one record per batch, once the broker has refused a batch.
+	solo bool
 }
 
 func isFenced(err error) bool {
@@ -43,7 +45,12 @@ func (t *transactor) prepare(ctx context.Context) error {
 		}
 		t.close()
 	}
-	p, err := t.cfg.newProducer(ctx, func(sc *sarama.Config) { sc.Producer.Transaction.ID = t.id })
+	p, err := t.cfg.newProducer(ctx, func(sc *sarama.Config) {
+		sc.Producer.Transaction.ID = t.id
+		if t.solo {
+			oneRecordPerBatch(sc)
+		}
+	})
 	if err != nil {
 		return fmt.Errorf("register the transactional id %q: %w", t.id, err)
 	}
@@ -75,8 +82,16 @@ func (t *transactor) transact(session sarama.ConsumerGroupSession, b batch) erro
 	// needed either, because any failure aborts every record.
 	refused, err := p.send(context.Background(), b.outputs)
 	if len(refused) > 0 {
-		return classify(fmt.Errorf("topic %s refused the outputs of partition %d up to offset %d: %w",
-			refused[0].rec.Topic, b.last.Partition, b.last.Offset, refused[0].err))
+		err = fmt.Errorf("topic %s refused the outputs of partition %d up to offset %d: %w",
+			refused[0].rec.Topic, b.last.Partition, b.last.Offset, refused[0].err)
+		if t.solo {
+			return classify(err)
+		}
+		// Each record may be fine, and only their batch past the topic's limit.
+		t.solo = true
+		t.cfg.Logger.Warn("sending records one at a time from now on; keep max_message_bytes within each topic's max.message.bytes",
+			"group", t.group, "error", err)
+		return err
 	}
 	// With the generation, the broker refuses a member whose partitions have moved on.
 	owner := sarama.NewConsumerGroupMetadataFromSession(session, t.group, &t.member)

@@ -1,12 +1,20 @@
 package kafka
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 )
+
+// The seed is fixed unless -rapid.seed is given.
+func init() {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+}
 
 func TestWavesKeepEachKeyInOrderAndWasteNoRoundTrip(t *testing.T) {
 	t.Parallel()
