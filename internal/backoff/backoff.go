@@ -1,0 +1,32 @@
+// Package backoff gives the pauses between tries.
+package backoff
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// Delay returns the pause after the nth failure in a row, from 1. It doubles
+// from first up to longest, give or take a quarter.
+func Delay(n int, first, longest time.Duration) time.Duration {
+	b := backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.25}
+	d := b.NextBackOff()
+	for range min(n, 40) - 1 {
+		d = b.NextBackOff()
+	}
+	return d
+}
+
+// Sleep waits for d, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,97 @@
+package dbconn
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+)
+
+// FromDB adapts a database/sql pool.
+func FromDB(db *sql.DB) Pool { return stdPool{stdQuerier{db}, db} }
+
+// StdExecer is the write half of *sql.Tx and of its wrappers.
+type StdExecer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// FromExecer adapts a transaction that the caller owns.
+func FromExecer(x StdExecer) Execer { return stdExecer{x} }
+
+type stdExecer struct{ x StdExecer }
+
+func (s stdExecer) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	res, err := s.x.ExecContext(ctx, query, args...)
+	if err != nil {
+		return 0, err
+	}
+	return res.RowsAffected()
+}
+
+type stdQuerier struct {
+	q interface {
+		StdExecer
+		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	}
+}
+
+func (s stdQuerier) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	return stdExecer{s.q}.Exec(ctx, query, args...)
+}
+
+func (s stdQuerier) Query(ctx context.Context, each func(Scan) error, query string, args ...any) error {
+	rows, err := s.q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := each(rows.Scan); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+type stdPool struct {
+	stdQuerier
+	db *sql.DB
+}
+
+func (p stdPool) Acquire(ctx context.Context) (Conn, error) {
+	conn, err := p.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return stdConn{stdQuerier{conn}, conn}, nil
+}
+
+type stdConn struct {
+	stdQuerier
+	conn *sql.Conn
+}
+
+func (c stdConn) Begin(ctx context.Context, level sql.IsolationLevel) (Tx, error) {
+	tx, err := c.conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+	if err != nil {
+		return nil, err
+	}
+	return stdTx{stdQuerier{tx}, tx}, nil
+}
+
+func (c stdConn) Raw(f func(any) error) error { return c.conn.Raw(f) }
+
+func (c stdConn) Release() { _ = c.conn.Close() }
+
+// Discard uses the one way that database/sql has to close a pooled connection.
+func (c stdConn) Discard() {
+	_ = c.conn.Raw(func(any) error { return driver.ErrBadConn })
+}
+
+type stdTx struct {
+	stdQuerier
+	tx *sql.Tx
+}
+
+func (t stdTx) Commit(context.Context) error   { return t.tx.Commit() }
+func (t stdTx) Rollback(context.Context) error { return t.tx.Rollback() }
+func (t stdTx) Native() any                    { return t.tx }

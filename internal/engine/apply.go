@@ -1,0 +1,133 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+// Work does what the records stand for. fresh holds the indexes of the new
+// ones, in order. ctx ends with the transaction.
+type Work func(ctx context.Context, tx *Tx, fresh []int) error
+
+// Apply claims the records, whose keys must be valid and distinct, and runs
+// work for the new ones in the same transaction. After a deadlock or a lost
+// connection it starts again. An error that is no fault of the work wraps
+// [oncemill.ErrUnavailable].
+func (e *Engine) Apply(ctx context.Context, records []Record, work Work) ([]Outcome, error) {
+	if err := e.RefuseNesting(ctx); err != nil {
+		return nil, err
+	}
+	a := application{engine: e, records: records, work: work}
+	for try := 1; ; try++ {
+		again, err := a.try(ctx)
+		switch {
+		case err == nil:
+			return a.outcomes, nil
+		case again && try < maxTries && pause(ctx, try):
+		case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
+			return nil, fmt.Errorf("%w: %w", ctx.Err(), err)
+		default:
+			return nil, err
+		}
+	}
+}
+
+// InTx runs work in a transaction that no record guards.
+func (e *Engine) InTx(ctx context.Context, work func(ctx context.Context, tx *Tx) error) error {
+	_, err := e.Apply(ctx, nil, func(ctx context.Context, tx *Tx, _ []int) error { return work(ctx, tx) })
+	return err
+}
+
+// application is the state that the tries of one Apply share.
+type application struct {
+	engine   *Engine
+	records  []Record
+	work     Work
+	outcomes []Outcome
+	// doubtful holds the tokens of tries whose COMMIT was not answered.
+	doubtful []int64
+}
+
+func (a *application) try(ctx context.Context) (again bool, err error) {
+	e := a.engine
+	t, err := e.begin(ctx, e.opts.Isolation)
+	if err != nil {
+		return e.dialect.Classify(err) == dialect.Conflict, Unavailable(fmt.Errorf("begin: %w", err))
+	}
+	defer t.close() // also on a panic
+
+	existing, txID, err := t.claim(a.records)
+	if err != nil {
+		again = e.dialect.Classify(err) == dialect.Conflict || errors.Is(err, errRecordVanished)
+		return again, Unavailable(fmt.Errorf("claim: %w", t.cause(err)))
+	}
+	fresh := a.sort(existing)
+	if len(fresh) == 0 && len(a.records) > 0 {
+		return false, nil
+	}
+	if err := t.protect(txID); err != nil {
+		return false, Unavailable(fmt.Errorf("protect the transaction: %w", t.cause(err)))
+	}
+
+	t.stall.Stop()
+	workErr := a.work(t.ctx, t, fresh)
+	t.stall.Reset(stallLimit)
+
+	if f := t.verify(workErr); f.err != nil {
+		t.close()
+		var claimed []Record
+		if len(fresh) > 0 {
+			claimed = a.records[fresh[0]:][:1]
+		}
+		return e.judge(ctx, f, claimed, t.token)
+	}
+	return a.commit(ctx, t, len(fresh))
+}
+
+// sort fills in the outcomes, and returns the indexes of the new records.
+func (a *application) sort(existing map[oncemill.Key]stored) []int {
+	a.outcomes = make([]Outcome, len(a.records))
+	fresh := make([]int, 0, len(a.records)-len(existing))
+	for i := range a.records {
+		switch s, ok := existing[a.records[i].Key]; {
+		case !ok:
+			fresh = append(fresh, i)
+		case slices.Contains(a.records[i].Abandoned, s.token):
+			a.outcomes[i] = Stranded
+		case !slices.Contains(a.doubtful, s.token):
+			a.outcomes[i] = Repeat(s.fingerprint, a.records[i].Fingerprint)
+		}
+	}
+	return fresh
+}
+
+func (a *application) commit(ctx context.Context, t *Tx, count int) (again bool, err error) {
+	e := a.engine
+	start := time.Now()
+	if err = t.commit(); err == nil {
+		if count > 0 {
+			e.Observe(ctx, oncemill.Event{
+				Kind: oncemill.EventCommitted, Key: oncemill.Key{Consumer: a.records[0].Key.Consumer},
+				Count: count, Duration: time.Since(start),
+			})
+		}
+		return false, nil
+	}
+	switch e.dialect.Classify(err) {
+	case dialect.Conflict:
+		return true, fmt.Errorf("commit: %w", err)
+	case dialect.Refused: // a deferred constraint, say
+		return false, fmt.Errorf("commit: %w", err)
+	default:
+		// It has committed, has not, or is about to. A SELECT can be wrong about
+		// the last; a new claim waits for the answer.
+		a.doubtful = append(a.doubtful, t.token)
+		return len(a.records) > 0, Unavailable(fmt.Errorf("commit, which may or may not have taken effect: %w", t.cause(err)))
+	}
+}

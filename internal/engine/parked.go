@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
+
+// Parked has the fields of store.Parked.
+type Parked struct {
+	ID        int64
+	Key       oncemill.Key
+	Topic     string
+	Message   *message.Message
+	Error     string
+	Attempts  int
+	ParkedAt  time.Time
+	Replaying bool
+}
+
+// Filter has the fields of store.Filter.
+type Filter struct {
+	BizID    string
+	Consumer string
+	Topic    string
+	AfterID  int64
+	Limit    int
+}
+
+const (
+	defaultPage = 100
+	maxPage     = 1000
+)
+
+// Page returns the end of a SELECT, from its conditions to its limit.
+func (f Filter) Page() (string, []any, error) {
+	if f.Limit < 0 || f.Limit > maxPage {
+		return "", nil, fmt.Errorf("oncemill: Filter.Limit is %d, and must be from 1 to %d", f.Limit, maxPage)
+	}
+	where, args := "id > ?", []any{f.AfterID}
+	for _, c := range [...][2]string{{"biz_id", f.BizID}, {"consumer", f.Consumer}, {"topic", f.Topic}} {
+		if c[1] != "" {
+			where, args = where+" AND "+c[0]+" = ?", append(args, []byte(c[1]))
+		}
+	}
+	return where + " ORDER BY id LIMIT ?", append(args, cmp.Or(f.Limit, defaultPage)), nil
+}
+
+const maxErrorBytes = 8 << 10
+
+// ErrorText returns as much of an error as is stored.
+func ErrorText(err error) []byte {
+	text := err.Error()
+	return []byte(text[:min(len(text), maxErrorBytes)])
+}
+
+// Found turns a statement that changed no row into [ErrNotFound].
+func Found(changed int64, err error) error {
+	if err == nil && changed == 0 {
+		return ErrNotFound
+	}
+	return err
+}

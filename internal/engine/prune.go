@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+const (
+	pruneChunk = 500
+	// pruneRest is how many times as long as a chunk took the pruner then rests,
+	// so that it takes a fixed share of the database however busy that is.
+	pruneRest = 4
+)
+
+// Now returns the database's time.
+func (e *Engine) Now(ctx context.Context) (time.Time, error) {
+	var ms int64
+	err := dbconn.QueryRow(ctx, e.pool, "SELECT "+fmt.Sprintf(e.syntax.ToMillis, e.syntax.Now), nil, &ms)
+	return time.UnixMilli(ms).UTC(), err
+}
+
+// Prune removes the records older than age, and returns how many, even with an error.
+func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
+	now, err := e.Now(ctx)
+	if err != nil {
+		return 0, err
+	}
+	archiveTable := ""
+	if archive {
+		archiveTable = e.opts.Layout.Archive()
+	}
+	var total int64
+	for _, table := range e.opts.Layout.Records {
+		for conflicts := 0; ; {
+			start := time.Now()
+			n, err := e.pruneChunk(ctx, table.Name, archiveTable, now.Add(-age).UnixMilli())
+			if err != nil {
+				if conflicts++; conflicts < maxTries && e.dialect.Classify(err) == dialect.Conflict && pause(ctx, conflicts) {
+					continue
+				}
+				return total, err
+			}
+			if total, conflicts = total+n, 0; n > 0 {
+				e.Observe(ctx, oncemill.Event{Kind: oncemill.EventPruned, Count: int(n), Duration: time.Since(start)})
+			}
+			if n < pruneChunk {
+				break
+			}
+			if !backoff.Sleep(ctx, pruneRest*time.Since(start)) {
+				return total, ctx.Err()
+			}
+		}
+	}
+	return total, nil
+}
+
+// pruneChunk runs at READ COMMITTED, which locks no gap that a new claim needs.
+func (e *Engine) pruneChunk(ctx context.Context, table, archive string, before int64) (int64, error) {
+	t, err := e.begin(ctx, sql.LevelReadCommitted)
+	if err != nil {
+		return 0, err
+	}
+	defer t.close()
+	n, err := e.dialect.Prune(t.ctx, t.tx, table, archive, before, pruneChunk)
+	if err != nil {
+		return 0, err
+	}
+	return n, t.commit()
+}

@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+// stallLimit bounds the steps before and after the handler, so that a
+// connection that has gone silent is given up.
+const stallLimit = time.Minute
+
+var errStalled = errors.New("the database has not answered for a minute")
+
+// Tx is a transaction that the store owns, on a connection of its own.
+type Tx struct {
+	dbconn.Querier
+	engine     *Engine
+	conn       dbconn.Conn
+	tx         dbconn.Tx
+	ctx        context.Context // it lives exactly as long as the transaction
+	cancel     context.CancelCauseFunc
+	stall      *time.Timer
+	leave      func()
+	protection dialect.Protection
+	token      int64
+	// ended is set once we have asked for a commit or a rollback.
+	ended atomic.Bool
+	// tainted is set if the connection's state is unknown.
+	tainted bool
+
+	mu          sync.Mutex
+	afterCommit []func()
+}
+
+// begin must be followed by close. The stall timer is running when it returns.
+func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
+	leave, err := e.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tx{engine: e, leave: leave, token: rand.Int64() | 1}
+	t.ctx, t.cancel = context.WithCancelCause(ctx)
+	t.stall = time.AfterFunc(stallLimit, func() { t.Abort(errStalled) })
+	if t.conn, err = e.pool.Acquire(t.ctx); err == nil {
+		t.tx, err = t.conn.Begin(t.ctx, level)
+	}
+	if err != nil {
+		err = t.cause(err)
+		t.tainted = true
+		t.close()
+		return nil, err
+	}
+	t.Querier = t.tx
+	return t, nil
+}
+
+// Native is the database client's own transaction.
+func (t *Tx) Native() any { return t.tx.Native() }
+
+// Token is random, never 0, and stored in each record that the transaction claims.
+func (t *Tx) Token() int64 { return t.token }
+
+// Engine is the store that the transaction belongs to.
+func (t *Tx) Engine() *Engine { return t.engine }
+
+// Abort frees the transaction's locks without waiting for the handler.
+func (t *Tx) Abort(cause error) {
+	t.cancel(cause)
+	t.leave()
+}
+
+// AfterCommit has f called if the transaction commits. f must not block.
+func (t *Tx) AfterCommit(f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.afterCommit = append(t.afterCommit, f)
+}
+
+// cause explains an error that is only the echo of an abort.
+func (t *Tx) cause(err error) error {
+	if cause := context.Cause(t.ctx); cause != nil && !errors.Is(err, cause) {
+		if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, dbconn.ErrTxDone) {
+			return cause
+		}
+		return errors.Join(cause, err)
+	}
+	return err
+}
+
+func (t *Tx) protect(txID string) (err error) {
+	t.protection, err = t.engine.dialect.Protect(t.ctx, t.conn, t.tx, txID)
+	if err != nil {
+		t.tainted = true
+	}
+	return err
+}
+
+func (t *Tx) commit() error {
+	t.ended.Store(true)
+	if err := t.tx.Commit(t.ctx); err != nil {
+		t.tainted = true
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, f := range t.afterCommit {
+		f()
+	}
+	return nil
+}
+
+// close rolls back unless the transaction has ended, and gives up the connection.
+// It may be called more than once.
+func (t *Tx) close() {
+	if !t.ended.Swap(true) && t.tx != nil && t.tx.Rollback(t.ctx) != nil {
+		// The driver may be rolling back on another goroutine, or not at all.
+		// Restoring autocommit now could commit the handler's writes.
+		t.tainted = true
+	}
+	if t.conn != nil {
+		if t.tainted || (t.protection.Restore != nil && t.protection.Restore(t.ctx) != nil) {
+			t.conn.Discard()
+		} else {
+			t.conn.Release()
+		}
+		t.conn = nil
+	}
+	t.stall.Stop()
+	t.Abort(context.Canceled)
+}

@@ -1,0 +1,133 @@
+// Package outboxdb is the SQL of the outbox table.
+//
+// A row is ready, held or parked. A ready row may be leased once due_at has
+// passed; a lease, or a pause after a failure, moves due_at forward. A row that
+// must wait for an earlier one of its key is held, which takes it out of the
+// due index, so waiting rows never slow the search for others.
+//
+// Every change is one statement that commits by itself and reaches its rows by
+// id. The relay therefore never waits for a business transaction or makes one
+// wait, and a paused relay holds no lock.
+package outboxdb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
+)
+
+// The values of the state column.
+const (
+	Ready  = "0"
+	Held   = "1"
+	Parked = "2"
+)
+
+// Table is the outbox of one store.
+type Table struct {
+	engine *engine.Engine
+	syntax *dialect.Syntax
+	name   string
+}
+
+// Of returns the outbox of e.
+func Of(e *engine.Engine) Table { return Table{e, e.Syntax(), e.Layout().Outbox()} }
+
+// Row is one message in the outbox.
+type Row struct {
+	ID                                    int64
+	Topic, MessageID, BizID, BizType, Key string
+	Metadata, Payload                     []byte
+	// Due is when a delayed message may leave, in Unix milliseconds, or 0.
+	Due      int64
+	Attempts int
+}
+
+// Message rebuilds the message. The columns fill in the headers that the
+// metadata lacks.
+func (r *Row) Message() (*message.Message, error) {
+	msg := message.NewMessage(r.MessageID, r.Payload)
+	var err error
+	msg.Metadata, err = wire.DecodeMetadata(r.Metadata)
+	wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, r.Key)
+	return msg, err
+}
+
+// One statement stays well inside every dialect's limits on size and arguments.
+const (
+	maxInsertRows  = 500
+	maxInsertBytes = 1 << 20
+)
+
+// Insert adds rows, in order, in the caller's transaction.
+func (t Table) Insert(ctx context.Context, tx dbconn.Execer, rows []Row) error {
+	for len(rows) > 0 {
+		var values []string
+		var args []any
+		for size := 0; len(rows) > 0 && len(values) < maxInsertRows && size < maxInsertBytes; rows = rows[1:] {
+			r := &rows[0]
+			size += len(r.Payload) + len(r.Metadata)
+			args = append(args, []byte(r.Topic), []byte(r.MessageID), []byte(r.BizID), []byte(r.BizType), []byte(r.Key),
+				r.Metadata, dialect.NotNull(r.Payload))
+			if r.Due == 0 {
+				values = append(values, "(?,?,?,?,?,?,?,0,"+t.syntax.Now+")")
+			} else {
+				values = append(values, "(?,?,?,?,?,?,?,1,"+t.syntax.FromMillis+")")
+				args = append(args, r.Due)
+			}
+		}
+		_, err := t.engine.Exec(ctx, tx, "INSERT INTO "+t.name+
+			" (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at) VALUES "+strings.Join(values, ","), args...)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// update changes those of the rows that meet the condition, and returns how many.
+func (t Table) update(ctx context.Context, ids []int64, set, where string, args ...any) (int64, error) {
+	if len(ids) == 0 {
+		return 0, nil
+	}
+	return t.engine.Maintain(ctx, fmt.Sprintf(t.syntax.UpdateByID, t.name)+" SET "+set+" WHERE "+idIn(ids)+" AND "+where, args...)
+}
+
+func (t Table) delete(ctx context.Context, ids []int64, where string) (int64, error) {
+	if len(ids) == 0 {
+		return 0, nil
+	}
+	return t.engine.Maintain(ctx, fmt.Sprintf(t.syntax.DeleteByID, t.name)+" WHERE "+idIn(ids)+" AND "+where)
+}
+
+// useIndex pins a read to the index with the given suffix, or to the primary key for "".
+func (t Table) useIndex(suffix string) string {
+	switch {
+	case t.syntax.UseIndex == "":
+		return ""
+	case suffix == "":
+		return fmt.Sprintf(t.syntax.UseIndex, "PRIMARY")
+	}
+	return fmt.Sprintf(t.syntax.UseIndex, t.name+suffix)
+}
+
+func idIn(ids []int64) string {
+	out := []byte("id IN (")
+	for _, id := range slices.Sorted(slices.Values(ids)) {
+		out = append(strconv.AppendInt(out, id, 10), ',')
+	}
+	out[len(out)-1] = ')'
+	return string(out)
+}
+
+func millis(d time.Duration) int64 { return d.Milliseconds() }

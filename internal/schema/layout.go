@@ -1,0 +1,69 @@
+// Package schema names, creates and checks the library's own tables.
+package schema
+
+import (
+	"fmt"
+	"hash/crc32"
+	"regexp"
+	"strconv"
+)
+
+// MaxShards bounds the number of record tables.
+const MaxShards = 256
+
+// Layout names the tables of one store.
+type Layout struct {
+	Prefix string
+	// Records holds the record tables, one per shard.
+	Records []RecordTable
+}
+
+// RecordTable is one shard.
+type RecordTable struct {
+	Name string
+	// KeyName names the primary key. PostgreSQL wants it unique in the schema.
+	KeyName string
+}
+
+// validPrefix keeps names safe to write unquoted, and within every dialect's length limit.
+var validPrefix = regexp.MustCompile(`^([a-z][a-z0-9_]{0,23})?$`)
+
+// NewLayout validates prefix and shards. Zero shards means one.
+func NewLayout(prefix string, shards int) (Layout, error) {
+	if !validPrefix.MatchString(prefix) {
+		return Layout{}, fmt.Errorf("TablePrefix %q must be a lower-case letter, then up to 23 of a-z, 0-9 and _", prefix)
+	}
+	if shards < 0 || shards > MaxShards {
+		return Layout{}, fmt.Errorf("the number of Shards is %d, and must be from 1 to %d", shards, MaxShards)
+	}
+	l := Layout{Prefix: prefix, Records: make([]RecordTable, max(shards, 1))}
+	for i := range l.Records {
+		suffix := ""
+		if shards > 1 {
+			suffix = "_" + strconv.Itoa(i)
+		}
+		l.Records[i] = RecordTable{prefix + "idempotent_record" + suffix, prefix + "uk_biz_type_biz_id" + suffix}
+	}
+	return l, nil
+}
+
+// Shard returns the index in Records for an id: its CRC-32 (IEEE) modulo the
+// number of shards. Stored data depends on this, so it can never change.
+func (l Layout) Shard(bizID string) int {
+	if len(l.Records) == 1 {
+		return 0
+	}
+	return int(int64(crc32.ChecksumIEEE([]byte(bizID))) % int64(len(l.Records)))
+}
+
+// Archive is the table of records past their retention.
+func (l Layout) Archive() string { return l.Prefix + "idempotent_record_archive" }
+
+// Outbox is the table of messages to publish.
+func (l Layout) Outbox() string { return l.Prefix + "outbox_message" }
+
+// DeadLetters is the table of messages that consumers gave up on.
+func (l Layout) DeadLetters() string { return l.Prefix + "dead_letter" }
+
+// Meta is the table that holds the schema version and the shard count.
+func (l Layout) Meta() string { return l.Prefix + "oncemill_meta" }

@@ -1,0 +1,83 @@
+// Package wire reads and writes the parts of a message that oncemill defines.
+package wire
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
+
+const (
+	// springTypes lists the headers that Spring has encoded as JSON.
+	springTypes = "spring_json_header_types"
+	// cqrsName is where Watermill's CQRS marshalers put an event's or command's name.
+	cqrsName = "name"
+)
+
+// Header returns a header's value, without the JSON quotes that Spring
+// announces. A value that does not decode cleanly is left as it is.
+func Header(md message.Metadata, name string) string {
+	value := md[name]
+	if !strings.HasPrefix(value, `"`) || md[springTypes] == "" {
+		return value
+	}
+	var types map[string]string
+	var bare string
+	if json.Unmarshal([]byte(md[springTypes]), &types) != nil || types[name] == "" ||
+		json.Unmarshal([]byte(value), &bare) != nil || strings.ContainsRune(bare, utf8.RuneError) {
+		return value
+	}
+	return bare
+}
+
+// BizType returns the kind of operation. Producer and consumer share this default.
+func BizType(md message.Metadata, topic string) string {
+	return cmp.Or(Header(md, oncemill.MetadataBizType), md[cqrsName], topic)
+}
+
+// MaxExecuteTime is the last millisecond of the year 9999, where SQL times end.
+const MaxExecuteTime = 253402300799999
+
+// ExecuteTime returns the executeTime header, or 0 if there is none.
+func ExecuteTime(md message.Metadata) (int64, error) {
+	text := Header(md, oncemill.MetadataExecuteTime)
+	if text == "" {
+		return 0, nil
+	}
+	ms, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || ms < 0 || ms > MaxExecuteTime {
+		return 0, oncemill.Permanent(fmt.Errorf("%w: executeTime %.40q is not a time in Unix milliseconds", oncemill.ErrInvalidKey, text))
+	}
+	return ms, nil
+}
+
+// Digest returns a SHA-256 that tells any two keys apart: over the consumer,
+// type and id, each after its length, then the execute time, with numbers as 8
+// big-endian bytes. Stored ids derive from it, so it can never change.
+func Digest(key oncemill.Key) [sha256.Size]byte {
+	buf := make([]byte, 0, 128)
+	for _, field := range [...]string{key.Consumer, key.BizType, key.BizID} {
+		buf = append(binary.BigEndian.AppendUint64(buf, uint64(len(field))), field...)
+	}
+	return sha256.Sum256(binary.BigEndian.AppendUint64(buf, uint64(key.ExecuteTime))) // only the bits matter
+}
+
+// FillIdentity sets those of bizId, bizType and key that md lacks.
+func FillIdentity(md message.Metadata, bizID, bizType, key string) {
+	for _, header := range [...][2]string{
+		{oncemill.MetadataBizID, bizID}, {oncemill.MetadataBizType, bizType}, {oncemill.MetadataKey, key},
+	} {
+		if md[header[0]] == "" && header[1] != "" {
+			md[header[0]] = header[1]
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+)
+
+// EncodeMetadata returns the stored form of metadata: a JSON object of strings
+// or, since JSON cannot hold other bytes, a JSON array of base64 [name, value]
+// pairs when any is not UTF-8.
+func EncodeMetadata(md message.Metadata) []byte {
+	var form any = map[string]string(md)
+	if !allUTF8(md) {
+		pairs := make([][2][]byte, 0, len(md))
+		for name, value := range md {
+			pairs = append(pairs, [2][]byte{[]byte(name), []byte(value)})
+		}
+		form = pairs
+	} else if len(md) == 0 {
+		return []byte("{}")
+	}
+	encoded, _ := json.Marshal(form) // strings and bytes always encode
+	return encoded
+}
+
+func allUTF8(md message.Metadata) bool {
+	for name, value := range md {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return false
+		}
+	}
+	return true
+}
+
+// DecodeMetadata reads the stored form, which another program may have
+// written. The map is never nil.
+func DecodeMetadata(stored []byte) (message.Metadata, error) {
+	md := message.Metadata{}
+	var err error
+	switch stored = bytes.TrimSpace(stored); {
+	case len(stored) == 0:
+	case !utf8.Valid(stored):
+		err = errors.New("it is not UTF-8")
+	case stored[0] == '[':
+		var pairs [][2][]byte
+		err = json.Unmarshal(stored, &pairs)
+		for _, pair := range pairs {
+			md[string(pair[0])] = string(pair[1])
+		}
+	case string(stored) != "null":
+		err = json.Unmarshal(stored, &md)
+	}
+	if err != nil {
+		return message.Metadata{}, fmt.Errorf("the metadata column is not a JSON object of strings: %w", err)
+	}
+	return md, nil
+}

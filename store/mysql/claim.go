@@ -1,0 +1,49 @@
+package mysql
+
+import (
+	"context"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+// Claim avoids ON DUPLICATE KEY UPDATE, whose row count cannot tell new from
+// old under clientFoundRows. IGNORE, which several rows need, would cut an
+// over-long key; the caller has checked every length.
+func (d impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {
+	verb := "INSERT INTO "
+	if len(records) > 1 {
+		verb = "INSERT IGNORE INTO "
+	}
+	values, args := dialect.RecordValues(records, token)
+	query, args := d.Bind(verb+table+" ("+dialect.RecordColumns+") VALUES "+values, args)
+	n, err := tx.Exec(ctx, query, args...)
+	if errorNumber(err) == errDuplicateKey {
+		return dialect.Claimed{}, nil
+	}
+	return dialect.Claimed{Inserted: int(n)}, err
+}
+
+// Protect needs both of its halves. A deadlock rolls the whole transaction
+// back; if the handler carries on, autocommit=0 keeps its later statements
+// from committing, and the lost savepoint shows that they must not.
+func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, _ string) (dialect.Protection, error) {
+	for _, statement := range [...]string{"SET autocommit=0", "SAVEPOINT oncemill"} {
+		if _, err := tx.Exec(ctx, statement); err != nil {
+			return dialect.Protection{}, err
+		}
+	}
+	return dialect.Protection{
+		Verify: func(ctx context.Context) error {
+			_, err := tx.Exec(ctx, "RELEASE SAVEPOINT oncemill")
+			if errorNumber(err) == errNoSuchSavepoint {
+				return dialect.ErrEnded
+			}
+			return err
+		},
+		Restore: func(ctx context.Context) error {
+			_, err := conn.Exec(ctx, "SET autocommit=1")
+			return err
+		},
+	}, nil
+}

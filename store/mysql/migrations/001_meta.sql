@@ -1,0 +1,4 @@
+CREATE TABLE IF NOT EXISTS {{.Prefix}}oncemill_meta (
+    name  VARCHAR(64) NOT NULL PRIMARY KEY,
+    value BIGINT NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

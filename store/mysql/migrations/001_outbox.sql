@@ -1,0 +1,20 @@
+CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_message (
+    id          BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    topic       VARBINARY(255) NOT NULL,
+    message_id  VARBINARY(255) NOT NULL,
+    biz_id      VARBINARY(255) NOT NULL,
+    biz_type    VARBINARY(128) NOT NULL,
+    msg_key     VARBINARY(255) NOT NULL,
+    metadata    LONGBLOB NOT NULL,
+    payload     LONGBLOB NOT NULL,
+    is_delayed  TINYINT NOT NULL DEFAULT 0,
+    due_at      DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    state       TINYINT NOT NULL DEFAULT 0,
+    lease_token BIGINT NOT NULL DEFAULT 0,
+    attempts    BIGINT NOT NULL DEFAULT 0,
+    last_error  LONGBLOB,
+    created_at  DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    KEY {{.Prefix}}outbox_message_due (state, due_at, id),
+    KEY {{.Prefix}}outbox_message_key (msg_key, is_delayed, id),
+    KEY {{.Prefix}}outbox_message_held (state, msg_key, id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

@@ -1,0 +1,72 @@
+// Package mysql is the store's dialect for MySQL 8, through the
+// github.com/go-sql-driver/mysql driver, which importing it registers.
+package mysql
+
+import (
+	"embed"
+	"errors"
+	"io/fs"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/store"
+)
+
+// Dialect returns the dialect to pass to [store.New].
+func Dialect() store.Dialect { return store.Dialect(dialect.Wrap(impl{})) }
+
+type impl struct{}
+
+//go:embed migrations
+var migrations embed.FS
+
+func (impl) Migrations() fs.FS { return migrations }
+
+func (impl) Syntax() dialect.Syntax {
+	return dialect.Syntax{
+		Name:       "mysql",
+		Now:        "UTC_TIMESTAMP(6)",
+		NowPlus:    "UTC_TIMESTAMP(6) + INTERVAL (? * 1000) MICROSECOND",
+		FromMillis: "TIMESTAMP '1970-01-01 00:00:00.000000' + INTERVAL (? * 1000) MICROSECOND",
+		ToMillis:   "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', %s) DIV 1000",
+		Random:     "CONV(HEX(RANDOM_BYTES(7)), 16, 10)",
+		UseIndex:   " FORCE INDEX (%s)",
+		// On a small table the optimizer prefers a scan, which would wait for
+		// every open business transaction that has added a row.
+		UpdateByID: "UPDATE %s FORCE INDEX (PRIMARY)",
+		DeleteByID: "DELETE %[1]s FROM %[1]s FORCE INDEX (PRIMARY)",
+		Upsert:     "ON DUPLICATE KEY UPDATE %[2]s",
+		NoGapLocks: "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+	}
+}
+
+const (
+	errDuplicateKey    = 1062
+	errNoSuchSavepoint = 1305
+)
+
+func (impl) Classify(err error) dialect.Class {
+	switch errorNumber(err) {
+	case 0:
+		return dialect.Unknown
+	case 1020, // record changed since it was read
+		1205, // lock wait timeout
+		1213: // deadlock
+		return dialect.Conflict
+	case 1021, 1114, // disk or table full
+		1040, 1203, // too many connections
+		1047,       // cluster node not ready
+		1053,       // shutdown in progress
+		1290, 1836: // read-only, as after a failover
+		return dialect.Outage
+	}
+	return dialect.Refused
+}
+
+func errorNumber(err error) uint16 {
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return e.Number
+	}
+	return 0
+}

@@ -1,0 +1,56 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+func (d impl) CheckSession(ctx context.Context, q dbconn.Querier) error {
+	var version int
+	if err := dbconn.QueryRow(ctx, q, "SELECT current_setting('server_version_num')::int", nil, &version); err != nil {
+		return err
+	}
+	if version < 130000 {
+		return fmt.Errorf("the server is PostgreSQL %d, and 13 or later is needed", version/10000)
+	}
+	query, args := d.Bind("SELECT 1", nil)
+	if _, err := q.Exec(ctx, query, args...); err != nil {
+		return fmt.Errorf(`the pool must be opened with the "pgx" driver: %w`, err)
+	}
+	return nil
+}
+
+func (impl) LockSchema(ctx context.Context, tx dbconn.Querier) error {
+	_, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('oncemill'), 0)")
+	return err
+}
+
+func (impl) UnlockSchema(context.Context, dbconn.Querier) error { return nil }
+
+// visibleTable finds a table by a catalog scan. to_regclass would answer from
+// a cache that does not yet know a table made while we waited for the lock.
+const visibleTable = "(SELECT oid FROM pg_class WHERE relname = $1 AND relkind IN ('r', 'p') AND pg_table_is_visible(oid))"
+
+func (impl) Describe(ctx context.Context, q dbconn.Querier, table string) (dialect.Table, error) {
+	return dialect.Catalog{
+		Columns: `
+			SELECT attname::text, format_type(atttypid, atttypmod),
+			       atttypid = 'bytea'::regtype, atttypid = 'bigint'::regtype, 0::bigint, NOT attnotnull
+			FROM pg_attribute
+			WHERE attrelid = ` + visibleTable + ` AND attnum > 0 AND NOT attisdropped`,
+		UniqueKeys: `
+			SELECT indexrelid::regclass::text,
+			       CASE WHEN indisvalid AND indimmediate AND indpred IS NULL THEN COALESCE(attname::text, '') ELSE '' END
+			FROM pg_index
+			CROSS JOIN LATERAL unnest((indkey::int2[])[0:indnkeyatts - 1]) AS part (number)
+			LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = part.number
+			WHERE indrelid = ` + visibleTable + ` AND indisunique`,
+		Volatile: `
+			SELECT 'it is unlogged, so a crash empties it: run ALTER TABLE ' || relname || ' SET LOGGED'
+			FROM pg_class
+			WHERE oid = ` + visibleTable + ` AND relpersistence <> 'p'`,
+	}.Describe(ctx, q, table)
+}

@@ -1,0 +1,32 @@
+{{range .Records -}}
+CREATE TABLE IF NOT EXISTS {{.Name}} (
+    consumer      BLOB NOT NULL,
+    biz_type      BLOB NOT NULL,
+    biz_id        BLOB NOT NULL,
+    execute_time  INTEGER NOT NULL,
+    message_id    BLOB NOT NULL,
+    topic         BLOB NOT NULL,
+    msg_partition BLOB NOT NULL,
+    msg_offset    INTEGER NOT NULL,
+    fingerprint   BLOB NOT NULL,
+    token         INTEGER NOT NULL,
+    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER)),
+    CONSTRAINT {{.KeyName}} PRIMARY KEY (consumer, biz_type, biz_id, execute_time)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS {{.Name}}_created ON {{.Name}} (created_at);
+
+{{end -}}
+CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
+    consumer      BLOB NOT NULL,
+    biz_type      BLOB NOT NULL,
+    biz_id        BLOB NOT NULL,
+    execute_time  INTEGER NOT NULL,
+    message_id    BLOB NOT NULL,
+    topic         BLOB NOT NULL,
+    msg_partition BLOB NOT NULL,
+    msg_offset    INTEGER NOT NULL,
+    fingerprint   BLOB NOT NULL,
+    token         INTEGER NOT NULL,
+    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER)),
+    PRIMARY KEY (biz_id, consumer, biz_type, execute_time, token)
+) STRICT;

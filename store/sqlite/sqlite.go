@@ -1,0 +1,76 @@
+// Package sqlite is the store's dialect for SQLite, through the cgo-free
+// modernc.org/sqlite driver.
+package sqlite
+
+import (
+	"database/sql"
+	"embed"
+	"errors"
+	"io/fs"
+	"net/url"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/store"
+)
+
+// Dialect returns the dialect to pass to [store.New].
+func Dialect() store.Dialect { return store.Dialect(dialect.Wrap(impl{})) }
+
+// Open opens or creates the database file at path with the settings that
+// concurrent writers need: a write-ahead log, synchronous commits, a busy
+// timeout of 30 seconds, and transactions that take the write lock at BEGIN.
+func Open(path string) (*sql.DB, error) {
+	if path == "" {
+		return nil, errors.New("sqlite: the path is empty")
+	}
+	return sql.Open("sqlite", "file:"+url.PathEscape(path)+
+		"?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
+}
+
+type impl struct{}
+
+//go:embed migrations
+var migrations embed.FS
+
+func (impl) Migrations() fs.FS { return migrations }
+
+func (impl) Syntax() dialect.Syntax {
+	const now = "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+	return dialect.Syntax{
+		Name:         "sqlite",
+		Now:          now,
+		NowPlus:      now + " + ?",
+		FromMillis:   "?",
+		ToMillis:     "%s",
+		Random:       "abs(random() / 2048)",
+		UpdateByID:   "UPDATE %s NOT INDEXED",
+		DeleteByID:   "DELETE FROM %s NOT INDEXED",
+		Upsert:       "ON CONFLICT (%s) DO UPDATE SET %s",
+		SeeksByRow:   true,
+		SingleWriter: true,
+	}
+}
+
+func (impl) Bind(query string, args []any) (string, []any) { return query, args }
+
+func (impl) Classify(err error) dialect.Class {
+	switch primaryCode(err) {
+	case codes.SQLITE_OK:
+		return dialect.Unknown
+	case codes.SQLITE_BUSY, codes.SQLITE_LOCKED:
+		return dialect.Conflict
+	case codes.SQLITE_FULL, codes.SQLITE_IOERR, codes.SQLITE_READONLY, codes.SQLITE_CANTOPEN:
+		return dialect.Outage
+	}
+	return dialect.Refused
+}
+
+func primaryCode(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code() & 0xff
+	}
+	return codes.SQLITE_OK
+}
