@@ -1,0 +1,132 @@
+package outbox
+
+import (
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
+)
+
+// Stamp decorates any publisher so that every message leaves with a bizId, a
+// bizType and a key, as it would from an [Outbox]. It stores and delays nothing.
+// It is a [message.PublisherDecorator].
+func Stamp(pub message.Publisher) (message.Publisher, error) {
+	if pub == nil {
+		return nil, errors.New("outbox: the publisher is nil")
+	}
+	return stamper{pub}, nil
+}
+
+type stamper struct{ message.Publisher }
+
+func (p stamper) Publish(topic string, msgs ...*message.Message) error {
+	out := make([]*message.Message, len(msgs))
+	for i, msg := range msgs {
+		s, err := stamp(topic, msg)
+		if err != nil {
+			return err
+		}
+		out[i] = s.Message
+	}
+	return p.Publisher.Publish(topic, out...)
+}
+
+var errNilMessage = oncemill.Permanent(errors.New("outbox: a message is nil"))
+
+// stamped is a copy of a message, with the defaults filled in.
+type stamped struct {
+	*message.Message
+	identity oncemill.Key
+	key      string
+	// due is in Unix milliseconds, or 0.
+	due int64
+}
+
+// stamp changes msg only to give it a missing UUID, so that publishing it
+// again repeats the same id. The other defaults depend on the topic.
+func stamp(topic string, msg *message.Message) (stamped, error) {
+	if msg == nil {
+		return stamped{}, errNilMessage
+	}
+	if topic == "" {
+		return stamped{}, oncemill.Permanent(errors.New("outbox: the topic is empty"))
+	}
+	if msg.UUID == "" {
+		msg.UUID = watermill.NewUUID()
+	}
+	s := stamped{Message: msg.CopyWithContext()}
+	md := s.Metadata
+	delete(md, wire.MetadataReplay)
+
+	s.identity.BizID = cmp.Or(wire.Header(md, oncemill.MetadataBizID), outputID(msg), msg.UUID)
+	s.identity.BizType = wire.BizType(md, topic)
+	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
+	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)
+	return s, cmp.Or(
+		s.schedule(),
+		within("the topic", len(topic), oncemill.MaxTopicBytes),
+		within("the message UUID", len(msg.UUID), oncemill.MaxBizIDBytes),
+		within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes),
+		within("bizType, by default the topic,", len(s.identity.BizType), oncemill.MaxBizTypeBytes),
+		within("key", len(s.key), oncemill.MaxKeyBytes),
+	)
+}
+
+// outputID names a handler's output after its input and its position, so that
+// every run of the handler gives it the same id.
+func outputID(msg *message.Message) string {
+	scope, err := engine.ScopeFrom(msg.Context())
+	if err != nil || scope.Key.BizID == "" {
+		return ""
+	}
+	digest := wire.Digest(scope.Key)
+	return hex.EncodeToString(digest[:16]) + "-" + strconv.FormatInt(scope.NextOutput(), 10)
+}
+
+// schedule finds the due time. A delay also becomes the executeTime, unless
+// that is given, so two tasks for one id stay distinct.
+func (s *stamped) schedule() error {
+	executeTime, err := wire.ExecuteTime(s.Metadata)
+	if err != nil {
+		return err
+	}
+	until, err := delayedUntil(s.Metadata)
+	if err != nil {
+		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
+	}
+	if executeTime == 0 && until > 0 {
+		executeTime = until
+		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(until, 10))
+	}
+	s.identity.ExecuteTime, s.due = executeTime, max(executeTime, until)
+	return nil
+}
+
+func delayedUntil(md message.Metadata) (int64, error) {
+	if text := md[delay.DelayedUntilKey]; text != "" {
+		until, err := time.Parse(time.RFC3339, text)
+		return min(until.UnixMilli(), wire.MaxExecuteTime), err
+	}
+	if text := md[delay.DelayedForKey]; text != "" {
+		d, err := time.ParseDuration(text)
+		return time.Now().Add(d).UnixMilli(), err
+	}
+	return 0, nil
+}
+
+func within(what string, size, limit int) error {
+	if size <= limit {
+		return nil
+	}
+	return oncemill.Permanent(fmt.Errorf("%w: %s is %d bytes, the limit is %d", oncemill.ErrTooLarge, what, size, limit))
+}
