@@ -1,0 +1,189 @@
+package middleware
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
+)
+
+// group is messages that share one claim and one commit. It uses no savepoints:
+// rolling back to one would leave that message's claim in place. When a member
+// fails, all roll back, and the others run again without it.
+type group struct {
+	*grouper
+	members []*member
+	ctx     context.Context
+	cancel  context.CancelFunc
+
+	// The grouper's lock guards the fields from here to abandoned.
+	watchdog *time.Timer
+	// since is when the present step began, or zero once only the commit is left.
+	since time.Time
+	// running is the index of the member whose handler is running or has failed, or -1.
+	running int
+	// token is the transaction's, from its first handler until its commit.
+	token int64
+	// claiming is set until the first handler starts.
+	claiming bool
+	// left is set once the group has given up its lane, and abandoned once the
+	// watchdog has taken every member but the running one away.
+	left, abandoned bool
+
+	rounds int
+	took   time.Duration
+}
+
+func (g *group) run() {
+	defer g.cancel()
+	records := make([]engine.Record, len(g.members))
+	for i, m := range g.members {
+		records[i] = m.record
+	}
+	g.mu.Lock()
+	g.since, g.running, g.claiming = time.Now(), -1, true
+	g.watchdog = time.AfterFunc(patience, func() { g.locked(g.check) })
+	g.mu.Unlock()
+
+	outcomes, err := g.handler.engine.Apply(g.ctx, records, g.work)
+	g.locked(func() {
+		g.watchdog.Stop()
+		g.since = time.Time{}
+		g.leave()
+		g.finish(outcomes, err)
+	})
+}
+
+func (g *group) work(ctx context.Context, tx *engine.Tx, fresh []int) error {
+	if g.rounds++; g.rounds > 1 { // the store has started again, most likely after a deadlock
+		g.locked(g.pacer.clashed)
+	}
+	start := time.Now()
+	defer func() { g.took = time.Since(start) }()
+	if err := g.runHandlers(ctx, tx, fresh); err != nil {
+		return err
+	}
+	if !g.step(-1, time.Time{}, 0) {
+		return context.Canceled
+	}
+	return nil
+}
+
+func (g *group) runHandlers(ctx context.Context, tx *engine.Tx, fresh []int) error {
+	jobs := make([]*job, len(fresh))
+	for n, i := range fresh {
+		jobs[n] = g.members[i].job
+	}
+	if g.handler.batch != nil {
+		if !g.step(-1, time.Now(), tx.Token()) {
+			return context.Canceled
+		}
+		return g.handler.run(ctx, tx, jobs)
+	}
+	for n, i := range fresh {
+		if !g.step(i, time.Now(), tx.Token()) {
+			return context.Canceled
+		}
+		if err := recovering(func() error { return g.handler.run(withValues{ctx, jobs[n].ctx}, tx, jobs[n:n+1]) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// step tells the watchdog what the group is doing, and reports whether to go on.
+func (g *group) step(running int, since time.Time, token int64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.running, g.since, g.token, g.claiming = running, since, token, false
+	return true
+}
+
+// check is the watchdog. It frees the neighbours of a slow step without waiting
+// for it, since a handler may ignore its context.
+func (g *group) check() {
+	if g.since.IsZero() {
+		return
+	}
+	if wait := patience - time.Since(g.since); wait > 0 {
+		g.watchdog.Reset(wait)
+		return
+	}
+	g.leave()
+	switch {
+	case len(g.members) == 1:
+	case g.claiming: // one key is locked by a slow copy elsewhere
+		g.abandoned = true
+		g.cancel()
+		dismiss(g.members, verdict{alone: true})
+	case g.running >= 0:
+		g.abandoned = true
+		g.cancel()
+		g.disown()
+		g.pacer.clashed()
+		g.requeue(g.members[:g.running], g.members[g.running+1:])
+	}
+}
+
+// disown covers a cancelled transaction, which nobody examines: if a handler had
+// committed it, members that never ran would pass for duplicates.
+func (g *group) disown() {
+	if g.token == 0 {
+		return
+	}
+	for _, m := range g.members {
+		m.record.Abandoned = append(m.record.Abandoned, g.token)
+	}
+}
+
+func (g *group) leave() {
+	if !g.left {
+		g.left = true
+		g.busy--
+	}
+}
+
+func (g *group) finish(outcomes []engine.Outcome, err error) {
+	leaked := g.noteLeak(err)
+	half := len(g.members) / 2
+	switch {
+	case g.abandoned:
+		if g.running >= 0 {
+			dismiss(g.members[g.running:][:1], verdict{alone: !leaked, err: err})
+		}
+	case err == nil:
+		if g.rounds > 0 {
+			g.pacer.committed(g.took)
+		}
+		for i := range g.members {
+			dismiss(g.members[i:i+1], verdict{outcome: outcomes[i]})
+		}
+	case leaked:
+		dismiss(g.members, verdict{err: err})
+	case g.ctx.Err() != nil: // a member's context ended
+		g.disown()
+		g.requeue(g.members)
+	case half == 0:
+		dismiss(g.members, verdict{err: err})
+	case g.running >= 0:
+		// A neighbour may have caused its failure, so only a run alone counts against it.
+		g.requeue(g.members[:g.running], g.members[g.running+1:])
+		dismiss(g.members[g.running:][:1], verdict{alone: true})
+	case g.rounds == 0 && errors.Is(err, oncemill.ErrUnavailable):
+		dismiss(g.members, verdict{err: err})
+	default:
+		g.requeue(g.members[:half], g.members[half:])
+	}
+}
+
+// noteLeak ends grouping for a handler that has committed part of a transaction.
+func (gr *grouper) noteLeak(err error) bool {
+	_, leaked := errors.AsType[*engine.LeakError](err)
+	gr.pacer.off = gr.pacer.off || leaked
+	return leaked
+}
