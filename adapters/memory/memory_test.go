@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncemill/oncemill/adapters/memory"
 	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testdb"
 )
 
 func target() adaptertest.Target {
@@ -18,6 +19,7 @@ func target() adaptertest.Target {
 		Offsets:       true,
 		OldMessages:   true,
 		TooLargeBytes: 1_000_001,
+		Database:      testdb.SQLite,
 	}
 }
 

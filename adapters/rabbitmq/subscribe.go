@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/cenkalti/backoff/v5"
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/driver"
 	"github.com/oncemill/oncemill/internal/window"
 )
@@ -71,14 +71,7 @@ func (sub *subscription) run(ctx context.Context, current *consumer) error {
 // reattach returns nil only when ctx has ended. It waits before the first try
 // too, which lets the broker requeue what the old channel held.
 func (sub *subscription) reattach(ctx context.Context) *consumer {
-	delays := backoff.NewExponentialBackOff()
-	delays.MaxInterval = 5 * time.Second
-	for {
-		select {
-		case <-time.After(delays.NextBackOff()):
-		case <-ctx.Done():
-			return nil
-		}
+	for try := 1; backoff.Sleep(ctx, backoff.Delay(try, 500*time.Millisecond, 5*time.Second)); try++ {
 		next, err := sub.attach(ctx)
 		if err == nil {
 			return next
@@ -87,6 +80,7 @@ func (sub *subscription) reattach(ctx context.Context) *consumer {
 			sub.log.Warn("cannot resume the RabbitMQ subscription yet", "error", err)
 		}
 	}
+	return nil
 }
 
 func (sub *subscription) attach(ctx context.Context) (*consumer, error) {

@@ -145,8 +145,8 @@ func Numbered(n, keys int) message.Messages {
 	return msgs
 }
 
-// publishEventually publishes as the relay does: it tries again after an outage.
-func publishEventually(t *testing.T, broker *adapters.Broker, topic string, msgs ...*message.Message) {
+// PublishEventually publishes as the relay does: it tries again after an outage.
+func PublishEventually(t *testing.T, broker *adapters.Broker, topic string, msgs ...*message.Message) {
 	t.Helper()
 	deadline := time.Now().Add(Patience)
 	for {

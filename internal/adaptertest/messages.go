@@ -165,7 +165,7 @@ func testNoAutoCreate(t *testing.T, target Target) {
 	require.ErrorContains(t, err, topic)
 
 	require.NoError(t, broker.Declare(t.Context(), topic, group))
-	publishEventually(t, broker, topic, Keyed("declared", "k"))
+	PublishEventually(t, broker, topic, Keyed("declared", "k"))
 	require.NoError(t, broker.Declare(t.Context(), topic, group), "declaring twice")
 	assert.Equal(t, "declared", Receive(t, Subscribe(t, broker, topic, group)).UUID)
 }

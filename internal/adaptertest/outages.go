@@ -64,7 +64,7 @@ func survive(t *testing.T, target Target, fail, mend func()) {
 	held.Nack()
 	mend()
 
-	publishEventually(t, broker, topic, sent[30:]...)
+	PublishEventually(t, broker, topic, sent[30:]...)
 	seen := map[string]bool{}
 	for _, id := range arrived {
 		seen[id] = true

@@ -32,6 +32,8 @@ type Target struct {
 	// ForeignGoroutines are parts of the stacks of goroutines that the broker's
 	// client library is known to leave behind.
 	ForeignGoroutines []string
+	// Database is the kind that the guard and the relay use, by default PostgreSQL.
+	Database string
 	// Concurrency is how many cases run at once, by default 4.
 	Concurrency int
 }
@@ -58,12 +60,16 @@ func Run(t *testing.T, target Target) {
 		{"CloseLeaksNothing", testNoLeak},
 		{"SiblingsOutliveAHandler", testSiblings},
 		{"PublishErrors", testPublishErrors},
+		{"Guard/RepeatIsAbsorbed", testRepeatIsAbsorbed},
+		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
+		{"Relay/TooLargeIsParked", testTooLargeIsParked},
 	}
 	if target.Proxy != nil {
 		cases = append(cases,
 			testCase{"Unreachable", testUnreachable},
 			testCase{"Reconnects", testReconnects},
 			testCase{"FrozenBroker", testFrozenBroker},
+			testCase{"Relay/CutKeepsOrder", testCutMidRelay},
 		)
 	}
 	cases = append(cases, watermillCases(target)...)

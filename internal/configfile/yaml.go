@@ -13,6 +13,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+const maxSettings = 1000
+
 // parser flattens one section. It works on nodes so that each value stays the
 // text that was typed: a password of 0123 or "no" is not a number or a boolean.
 type parser struct {
@@ -23,8 +25,12 @@ type parser struct {
 func parse(path string, data []byte, section Section) ([]Setting, error) {
 	p := &parser{path: path}
 	root, err := p.document(data)
-	if err != nil || root == nil {
+	if err != nil {
 		return nil, err
+	}
+	// A failed export leaves such a file, and the defaults keep nothing.
+	if root == nil {
+		return nil, fmt.Errorf("%s holds no settings", path)
 	}
 	sections, err := p.mapping(root, "the file")
 	if err != nil {
@@ -56,7 +62,7 @@ func (p *parser) document(data []byte) (root *yaml.Node, _ error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, p.syntaxError(err)
+			return nil, fmt.Errorf("%w%s", p.syntaxError(err), likelyCause(data))
 		}
 		switch {
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
@@ -119,8 +125,6 @@ func (p *parser) add(name string, node *yaml.Node) error {
 	return nil
 }
 
-const maxSettings = 1000
-
 func (p *parser) origin(node *yaml.Node) string { return fmt.Sprintf("%s:%d", p.path, node.Line) }
 
 var (
@@ -139,6 +143,28 @@ func (p *parser) syntaxError(err error) error {
 	text = quotedValue.ReplaceAllString(text, "value")
 	text = quotedKey.ReplaceAllStringFunc(text, func(key string) string { return "key " + Quote(key[len(`key "`):len(key)-1]) })
 	return fmt.Errorf("%s: %s", p.path, text)
+}
+
+// pasteMistakes are what editors and web pages leave in a file. The library's
+// errors for them point at another line, or say nothing of the cause.
+var pasteMistakes = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`^ *\t\s*\S`), "is indented with a tab: use spaces"},
+	{regexp.MustCompile(`(^ *|:)\x{a0}`), "has a no-break space: use a plain one"},
+	{regexp.MustCompile("^```"), "is a Markdown fence: delete it"},
+}
+
+func likelyCause(data []byte) string {
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		for _, mistake := range pasteMistakes {
+			if mistake.pattern.Match(line) {
+				return fmt.Sprintf(" (line %d %s)", i+1, mistake.advice)
+			}
+		}
+	}
+	return ""
 }
 
 func target(node *yaml.Node) *yaml.Node {
