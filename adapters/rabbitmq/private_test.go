@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
 	"github.com/oncemill/oncemill/internal/adaptertest"
@@ -25,5 +26,10 @@ ssl_options.fail_if_no_peer_cert = true`, tlsAddr, certs.ca, certs.cert, certs.k
 
 	t.Run("TLS", func(t *testing.T) { testTLS(t, target, tlsAddr, certs) })
 	testMemoryAlarm(t, target, server)
-	adaptertest.RunRestart(t, target, server.Kill, server.Start)
+	adaptertest.RunRestart(t, target, func() {
+		// RabbitMQ saves a new quorum queue's registration on a timer, with no sign
+		// that it has. A queue that is killed before then does not come back.
+		time.Sleep(6 * time.Second)
+		server.Kill()
+	}, server.Start)
 }
