@@ -23,9 +23,6 @@ const (
 	handoverPoll  = 50 * time.Millisecond
 	// commitInterval is the least time between two commits on one queue.
 	commitInterval = 50 * time.Millisecond
-	pullHold       = 10 * time.Second
-	// maxPull is more than a broker returns by default, which is 32.
-	maxPull = 256
 )
 
 // claim reads one queue into the window, and commits what is acked.
@@ -71,7 +68,11 @@ func (c *claim) run(ctx context.Context) {
 	})
 	var last *progress
 	for ctx.Err() == nil {
-		last = newProgress(from)
+		rewound := last != nil
+		if last = newProgress(from); rewound {
+			last.skipTo(from)
+			last.recommit()
+		}
 		from = c.read(ctx, last, from)
 	}
 
@@ -117,7 +118,7 @@ func (c *claim) read(ctx context.Context, p *progress, offset int64) (rewound in
 	for {
 		var batch remoting.Batch
 		if !c.persist(ctx, "pull", func(addr string) (err error) {
-			batch, err = c.sub.client.Pull(ctx, addr, c.sub.member, c.queue, offset, min(c.sub.win.Size(), maxPull), pullHold)
+			batch, err = c.pull(ctx, addr, offset)
 			if err != nil && ctx.Err() == nil {
 				// A broker that crashed has forgotten its last seconds of commits.
 				p.recommit()

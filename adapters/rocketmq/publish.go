@@ -2,8 +2,10 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -94,11 +96,18 @@ func (c *conn) send(ctx context.Context, batch ...outgoing) (*primitive.SendResu
 		natives[i] = out.native
 	}
 	result, err := c.sender.send(ctx, natives)
-	if remoting.HasCode(err, remoting.CodeMessageIllegal) {
-		// Names, properties and empty bodies were seen to, which leaves the size.
+	if refusedForSize(err) {
 		return nil, oncemill.Permanent(fmt.Errorf("%w: the broker refused %d bytes: %w", oncemill.ErrTooLarge, batch[0].size, err))
 	}
 	return result, driver.Unavailable(err)
+}
+
+// refusedForSize takes an illegal message for a large one, since marshal has ruled out
+// the other causes. For a batch the broker has no code, only an exception's text.
+func refusedForSize(err error) bool {
+	var refusal *remoting.Error
+	return errors.As(err, &refusal) &&
+		(refusal.Code == remoting.CodeMessageIllegal || strings.Contains(refusal.Remark, "size exceeded"))
 }
 
 // selector spreads messages over a topic's queues.

@@ -15,11 +15,15 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // sendTimeout is above the five seconds for which a broker waits for its disk. It
 // is also how long the client takes to give up a send whose connection has broken.
 const sendTimeout = 8 * time.Second
+
+// addressTries add up to about two seconds.
+const addressTries = 9
 
 type nativeProducer interface {
 	SendSync(ctx context.Context, msgs ...*primitive.Message) (*primitive.SendResult, error)
@@ -67,6 +71,11 @@ func (s *sender) send(ctx context.Context, msgs []*primitive.Message) (*primitiv
 
 func sendOnce(ctx context.Context, p nativeProducer, msgs []*primitive.Message) (*primitive.SendResult, error) {
 	result, err := p.SendSync(ctx, msgs...)
+	for try := 1; lacksAddress(err) && try <= addressTries; try++ {
+		if backoff.Sleep(ctx, backoff.Delay(try, 5*time.Millisecond, time.Second)) {
+			result, err = p.SendSync(ctx, msgs...)
+		}
+	}
 	if err != nil {
 		// The client has a refusal's code only as text.
 		var code int
@@ -80,6 +89,12 @@ func sendOnce(ctx context.Context, p nativeProducer, msgs []*primitive.Message) 
 		return nil, fmt.Errorf("the broker may lose the message: %s", statusText(result.Status))
 	}
 	return result, nil
+}
+
+// lacksAddress spots a send that was not tried, because it came between the client's
+// learning a topic's queues and its learning their brokers' addresses.
+func lacksAddress(err error) bool {
+	return err != nil && strings.HasPrefix(err.Error(), "topic=") && strings.HasSuffix(err.Error(), "route info not found")
 }
 
 func statusText(status primitive.SendStatus) string {

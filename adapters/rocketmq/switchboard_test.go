@@ -20,10 +20,10 @@ import (
 
 // Codes of the protocol that the tests look for.
 const (
-	codeSystemError      = 1
-	codeFlushDiskTimeout = 10
+	codeSystemError = 1
 
 	requestSend           = 10
+	requestPull           = 11
 	requestSendBack       = 36
 	requestEndTransaction = 37
 	requestRoute          = 105
@@ -43,8 +43,10 @@ type switchboard struct {
 	pipes              sync.WaitGroup
 }
 
-// fault may answer a request in the server's place, with a code other than 0.
+// fault may answer a request in the server's place, with a code other than 0, or swallow it.
 type fault func(req *remoting.Command) (code int)
+
+const swallow = -1
 
 func (s *switchboard) inject(f fault) { s.fault.Store(&f) }
 
@@ -100,6 +102,7 @@ func (s *switchboard) serve(client net.Conn) {
 	}
 	eachCommand(client, func(req *remoting.Command) {
 		switch code := (*s.fault.Load())(req); {
+		case code == swallow:
 		case code != 0:
 			res := remoting.Command{Code: code, Opaque: req.Opaque, Flag: 1, Remark: "injected"}
 			_, _ = client.Write(res.Frame())

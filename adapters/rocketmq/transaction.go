@@ -111,7 +111,8 @@ func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Mes
 	}
 
 	_, err = p.ledger.Once(ctx, txKey(id), fn)
-	ctx = context.WithoutCancel(ctx)
+	// The outcome must be told even if the caller has given up, and apart from any transaction in ctx.
+	ctx = context.Background()
 	if err != nil {
 		// An error does not prove a rollback: the answer to a commit can be lost.
 		committed, settleErr := settle(ctx, p.ledger, id, p.conn.cfg.PublishTimeout)

@@ -71,6 +71,9 @@ CONF
 </configuration>
 CONF
 	: >"$DIR/rocketmq.log"
+	# The one TLS setting that is not read from the file.
+	local tls_mode
+	tls_mode=$(sed -n 's/^tls.server.mode=//p' "$DIR/broker.conf")
 	# A client inside the broker that lacks a name server asks a public host for one.
 	NAMESRV_ADDR=127.0.0.1:$PORT spawn rocketmq java \
 		-Xms128m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData \
@@ -79,7 +82,7 @@ CONF
 		-Djava.net.preferIPv4Stack=true -Dfile.encoding=UTF-8 "-Djava.io.tmpdir=$DIR" \
 		"-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" "-Drocketmq.namesrv.addr=127.0.0.1:$PORT" \
 		"-Drmq.logback.configurationFile=$DIR/logback.xml" "-Dtls.config.file=$DIR/broker.conf" \
-		-cp "$PREFIX:$PREFIX/lib/*" Launcher "$DIR/namesrv.conf" "$DIR/broker.conf"
+		"-Dtls.server.mode=${tls_mode:-permissive}" -cp "$PREFIX:$PREFIX/lib/*" Launcher "$DIR/namesrv.conf" "$DIR/broker.conf"
 }
 
 svc_ready() { grep -q 'The broker.* boot success' "$DIR/rocketmq.log" && port_open "$BROKER_PORT"; }

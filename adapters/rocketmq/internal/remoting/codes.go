@@ -6,6 +6,7 @@ const (
 	reqQueryOffset      = 14
 	reqCommitOffset     = 15
 	reqCreateTopic      = 17
+	reqEndOffset        = 30
 	reqHeartbeat        = 34
 	reqSendBack         = 36
 	reqEndTransaction   = 37

@@ -72,6 +72,16 @@ func (c *Client) Offset(ctx context.Context, addr, group string, q Queue) (int64
 	return intField(res, "offset")
 }
 
+// EndOffset returns the offset that q's next message will have.
+func (c *Client) EndOffset(ctx context.Context, addr string, q Queue) (int64, error) {
+	fields := map[string]string{"topic": q.Topic, "bname": q.BrokerName, "queueId": strconv.Itoa(q.QueueId)}
+	res, err := c.call(ctx, addr, Command{Code: reqEndOffset, Fields: fields})
+	if err != nil {
+		return 0, err
+	}
+	return intField(res, "offset")
+}
+
 // Commit records that group is done with all of q before offset.
 func (c *Client) Commit(ctx context.Context, addr, group string, q Queue, offset int64) error {
 	fields := queueFields(group, q)
