@@ -62,27 +62,23 @@ func partition(q remoting.Queue) string { return q.BrokerName + "/" + strconv.It
 func (c *claim) run(ctx context.Context) {
 	c.awaitHandover(ctx)
 	var from int64
-	c.persist(ctx, "read the committed offset", func(addr string) (err error) {
+	found := c.persist(ctx, "read the committed offset", func(addr string) (err error) {
 		from, err = c.sub.client.Offset(ctx, addr, c.sub.member.Group, c.queue)
 		return err
 	})
-	var last *progress
-	for ctx.Err() == nil {
-		rewound := last != nil
-		if last = newProgress(from); rewound {
-			last.skipTo(from)
-			last.recommit()
+	p := newProgress(from)
+	for again := found; again; {
+		if from, again = c.read(ctx, p, from); again {
+			p = newProgress(-1)
+			p.skipTo(from)
 		}
-		from = c.read(ctx, last, from)
 	}
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.sub.conn.cfg.CloseTimeout)
 	defer cancel()
 	c.err = c.onMaster(func(addr string) error {
-		if last != nil {
-			if err := c.commit(ctx, addr, last); err != nil {
-				return fmt.Errorf("commit %s: %w", partition(c.queue), err)
-			}
+		if err := c.commit(ctx, addr, p); err != nil {
+			return fmt.Errorf("commit %s: %w", partition(c.queue), err)
 		}
 		_ = c.sub.client.Unlock(ctx, addr, c.sub.member, c.queue)
 		return nil
@@ -105,8 +101,8 @@ func (c *claim) awaitHandover(ctx context.Context) {
 }
 
 // read feeds the window from an offset on. It returns, with every message settled
-// or released, when ctx ends or the broker says to go back to an earlier offset.
-func (c *claim) read(ctx context.Context, p *progress, offset int64) (rewound int64) {
+// or released, when ctx or the window ends, or when the broker says to rewind.
+func (c *claim) read(ctx context.Context, p *progress, offset int64) (to int64, rewind bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	src := c.sub.win.Source(ctx)
 	var committer sync.WaitGroup
@@ -125,20 +121,20 @@ func (c *claim) read(ctx context.Context, p *progress, offset int64) (rewound in
 			}
 			return err
 		}) {
-			return offset
+			return 0, false
 		}
 		// A new group starts at 0, which may have expired long ago.
 		if batch.Moved && offset != 0 {
 			c.log.Warn("rocketmq: the broker moved the offset, because messages expired or an operator reset it",
 				"from", offset, "to", batch.Next)
 		}
-		if batch.Next < offset {
-			return batch.Next
+		if batch.Moved && batch.Next < offset {
+			return batch.Next, true
 		}
 		for _, native := range batch.Messages {
 			p.offsets.Track(native.QueueOffset)
 			if src.Add(c.item(ctx, p, native)) != nil {
-				return offset
+				return 0, false
 			}
 			offset = native.QueueOffset + 1
 		}
