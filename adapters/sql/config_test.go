@@ -67,6 +67,16 @@ func TestTLSNeverFallsBack(t *testing.T) {
 	})
 }
 
+func TestMySQLOverTLS(t *testing.T) {
+	d := newDatabase(t, testenv.MySQL, testenv.URL(t, testenv.MySQL))
+	var pool *stdsql.DB
+	d.Driver = sql.Driver(sql.WithPool(func(db *stdsql.DB) { pool = db }))
+	d.Open(t, func(cfg *adapters.Config) { cfg.TLS.InsecureSkipVerify = true })
+	var name, cipher string
+	require.NoError(t, pool.QueryRow("SHOW STATUS LIKE 'Ssl_cipher'").Scan(&name, &cipher))
+	assert.NotEmpty(t, cipher)
+}
+
 func TestACallLargerThanOneStatement(t *testing.T) {
 	onBoth(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
