@@ -124,21 +124,21 @@ func TestProcessKilledAndNeverRestarted(t *testing.T) {
 	assert.Error(t, exactlyOnce(p.outputs(t, sarama.ReadUncommitted), p.fed), "the kill left no aborted outputs")
 }
 
-// gate holds up whoever passes it first, until it is opened.
+// gate holds up whoever passes it, until it is opened.
 type gate struct {
 	reached, opened chan struct{}
-	once            sync.Once
-	open            func()
+	reach, open     func()
 }
 
 func newGate() *gate {
 	g := &gate{reached: make(chan struct{}), opened: make(chan struct{})}
+	g.reach = sync.OnceFunc(func() { close(g.reached) })
 	g.open = sync.OnceFunc(func() { close(g.opened) })
 	return g
 }
 
 func (g *gate) pass() {
-	g.once.Do(func() { close(g.reached) })
+	g.reach()
 	<-g.opened
 }
 
@@ -219,6 +219,23 @@ func TestInstanceThatLostItsPartitionsCommitsNothing(t *testing.T) {
 	p.audit(t)
 	assert.Error(t, exactlyOnce(p.outputs(t, sarama.ReadUncommitted), p.fed), "the slow instance never tried to commit")
 	assert.NoError(t, slow.stop(t))
+}
+
+// To the producer this looks like being fenced, but nobody has taken its place.
+func TestTransactionThatTimedOutIsDoneAgain(t *testing.T) {
+	t.Parallel()
+	p, g := newPipeline(t, sharedTarget(t)), newGate()
+	defer g.open()
+	p.feed(t, 50)
+	short := kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Producer.Transaction.Timeout = 5 * time.Second })
+	running := p.start(t, "a", p.copy, g.at(endTxn), short)
+	adaptertest.Await(t, g.reached, "the first commit")
+	// A committed read gets to the end only once the broker has aborted the transaction.
+	require.Empty(t, p.outputs(t, sarama.ReadCommitted))
+
+	g.open()
+	p.audit(t)
+	assert.NoError(t, running.stop(t))
 }
 
 func TestCommitWhoseAnswerIsLostIsNotRepeated(t *testing.T) {

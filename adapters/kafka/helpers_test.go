@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -35,6 +36,10 @@ var children = map[string]func(args []string) error{}
 func TestMain(m *testing.M) {
 	name := os.Getenv(childVar)
 	if name == "" {
+		// The tests mostly wait for the broker. The command line still overrides this.
+		if err := flag.Set("test.parallel", "6"); err != nil {
+			panic(err)
+		}
 		os.Exit(m.Run())
 	}
 	go func() {

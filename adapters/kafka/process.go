@@ -15,8 +15,8 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 )
 
-// ErrFenced means that the broker no longer accepts this instance of a
-// [Processor]: another has started under its name, or its transaction timed out.
+// ErrFenced means that another process has started with the same
+// [Processor.Instance], so the broker accepts nothing more from this one.
 var ErrFenced = errors.New("kafka: fenced by the broker")
 
 // Processor describes a handler whose only effects are Kafka records.
@@ -149,7 +149,7 @@ func (c *conn) process(parent context.Context, p Processor) error {
 
 func (p *processing) stopIfFatal(err error) {
 	switch {
-	case isFenced(err):
+	case errors.Is(err, sarama.ErrFencedInstancedId):
 		p.stop(fmt.Errorf("%w: %w", ErrFenced, err))
 	case oncemill.IsPermanent(err):
 		p.stop(err)

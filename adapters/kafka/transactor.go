@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -19,29 +18,23 @@ type transactor struct {
 	mu       sync.Mutex
 	// failed holds from a failed commit until prepare has cleared up after it.
 	failed error
+	// memberID is what the group called this instance at the last commit.
+	memberID string
 	// solo sends one record per batch, once the broker has refused a batch.
 	solo bool
 }
 
-func isFenced(err error) bool {
-	return isAny(err, sarama.ErrProducerFenced, sarama.ErrInvalidProducerEpoch, sarama.ErrFencedInstancedId)
-}
-
-// prepare leaves the transactor with a producer and no open transaction. It
-// runs between sessions.
+// prepare leaves the transactor with a producer and no open transaction, because
+// registering the id settles whatever was open under it. It runs between sessions.
 func (t *transactor) prepare(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p := t.producer.Load(); p != nil {
-		if t.failed == nil {
-			return nil
-		}
-		// A new producer would fence a successor. So first the broker must answer
-		// the old one, which tells us if we are the one that has been replaced.
-		err := p.link.during(ctx, p.AbortTxn)
-		spent := p.TxnStatus()&sarama.ProducerTxnFlagFatalError != 0 || errors.Is(err, sarama.ErrTransitionNotAllowed)
-		if isFenced(err) || err != nil && !spent {
-			return fmt.Errorf("abort the transaction: %w", err)
+	if t.failed == nil && t.producer.Load() != nil {
+		return nil
+	}
+	if t.failed != nil {
+		if err := t.checkNotReplaced(ctx); err != nil {
+			return err
 		}
 		t.close()
 	}
@@ -59,6 +52,31 @@ func (t *transactor) prepare(ctx context.Context) error {
 	return nil
 }
 
+// checkNotReplaced keeps an instance from fencing its own successor. The
+// producer's error cannot tell: Kafka reports a successor and a transaction that
+// timed out alike. The group can, because it has one member per instance name.
+func (t *transactor) checkNotReplaced(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.ConnectTimeout)
+	defer cancel()
+	return t.cfg.withAdmin(ctx, func(admin sarama.ClusterAdmin) error {
+		groups, err := admin.DescribeConsumerGroups([]string{t.group})
+		switch {
+		case err != nil:
+			return err
+		case len(groups) != 1:
+			return sarama.ErrIncompleteResponse
+		case groups[0].Err != sarama.ErrNoError && groups[0].Err != sarama.ErrGroupIDNotFound:
+			return groups[0].Err
+		}
+		for id, m := range groups[0].Members {
+			if m.GroupInstanceId != nil && *m.GroupInstanceId == t.member && id != t.memberID {
+				return sarama.ErrFencedInstancedId
+			}
+		}
+		return nil
+	})
+}
+
 // commit writes b's outputs and the offset past b, or neither. After an error
 // it is not known which.
 func (t *transactor) commit(session sarama.ConsumerGroupSession, b batch) error {
@@ -68,6 +86,7 @@ func (t *transactor) commit(session sarama.ConsumerGroupSession, b batch) error 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.failed == nil {
+		t.memberID = session.MemberID()
 		t.failed = t.transact(session, b)
 	}
 	return t.failed
