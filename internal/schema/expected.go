@@ -35,5 +35,12 @@ func expectedTables(l Layout) []expected {
 			unique:  "letter_key",
 		},
 		expected{name: l.Archive(), columns: dialect.StoredColumns},
+		expiring(l.Responses(), "token, fingerprint, status, header, body, expires_at"),
+		expiring(l.Tokens(), "expires_at"),
+		expiring(l.Leases(), dialect.KeyColumns+", holder, fence, done, held_until, expires_at"),
 	)
+}
+
+func expiring(name, columns string) expected {
+	return expected{name: name, columns: "entry_key, " + columns, exact: map[string]int64{"entry_key": 32}, unique: "entry_key"}
 }

@@ -1,0 +1,65 @@
+// Package leasing states what a lease needs from its backend, and has the SQL one.
+package leasing
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/oncemill/oncemill"
+)
+
+// Claim is one try at holding a key.
+type Claim struct {
+	Key oncemill.Key
+	// Digest is the key's SHA-256.
+	Digest []byte
+	// Holder is random, and never 0.
+	Holder int64
+	// TTL is how long the lease lasts unless it is renewed. Retention is how long
+	// the key's entry is kept after that, or after it is done.
+	TTL, Retention time.Duration
+}
+
+// State is the answer to a claim.
+type State int
+
+const (
+	// Held means that another holder has the key.
+	Held State = iota
+	// Acquired means that the claim has it.
+	Acquired
+	// Done means that a holder finished the key's work.
+	Done
+)
+
+// Backend keeps leases by its own clock. Each method is atomic, and safe to
+// repeat with the same claim after a lost answer.
+type Backend interface {
+	// Acquire gives a fence that is higher than any the key had before.
+	Acquire(ctx context.Context, c Claim) (state State, fence int64, err error)
+	// Renew and Finish report false if another holder has taken the key since.
+	Renew(ctx context.Context, c Claim) (bool, error)
+	Finish(ctx context.Context, c Claim) (bool, error)
+	// Release frees the key, unless it is done or another's.
+	Release(ctx context.Context, c Claim) error
+}
+
+// Parts is a backend and what comes with it.
+type Parts struct {
+	Backend
+	// Retention is the default for this kind of backend.
+	Retention time.Duration
+	Logger    *slog.Logger
+	// Observer may be nil.
+	Observer oncemill.Observer
+}
+
+// Handle carries Parts through the public API without exposing them.
+type Handle struct{ parts Parts }
+
+// Wrap hides p.
+func Wrap(p Parts) Handle { return Handle{p} }
+
+// Unwrap returns what Wrap hid, or zero.
+func (h Handle) Unwrap() Parts { return h.parts }

@@ -1,0 +1,66 @@
+// Package testchild runs part of a test in a second process, for the test to kill.
+package testchild
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+const roleVariable = "ONCEMILL_TEST_CHILD_ROLE"
+
+// Role is called from a test file's init. In a child that was started for this
+// role it calls run and exits; anywhere else it does nothing.
+func Role(name string, run func(args []string) error) {
+	if os.Getenv(roleVariable) != name {
+		return
+	}
+	go func() {
+		// The pipe closes with the parent, so no child outlives a failed test.
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(1)
+	}()
+	fmt.Fprintln(os.Stderr, "the child returned before it was killed:", run(os.Args[1:]))
+	os.Exit(1)
+}
+
+// Hang tells the parent that the child has reached the point to be killed at,
+// and does not return.
+func Hang() {
+	fmt.Println("hanging")
+	time.Sleep(10 * time.Minute)
+	os.Exit(1)
+}
+
+// Start runs the test binary in a role, and returns once it has called [Hang].
+// kill sends it SIGKILL and waits for it to die.
+func Start(tb testing.TB, role string, args ...string) (kill func()) {
+	tb.Helper()
+	self, err := os.Executable()
+	require.NoError(tb, err)
+	cmd := exec.CommandContext(tb.Context(), self, args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role), os.Stderr
+	_, err = cmd.StdinPipe()
+	require.NoError(tb, err)
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(tb, err)
+	require.NoError(tb, cmd.Start())
+	tb.Cleanup(func() { _ = cmd.Wait() })
+
+	giveUp := time.AfterFunc(2*time.Minute, func() { _ = cmd.Process.Kill() })
+	defer giveUp.Stop()
+	line, _ := bufio.NewReader(stdout).ReadString('\n')
+	require.Equal(tb, "hanging\n", line, "the child did not reach its point")
+	return func() {
+		tb.Helper()
+		require.NoError(tb, cmd.Process.Signal(syscall.SIGKILL))
+		require.EqualError(tb, cmd.Wait(), "signal: killed")
+	}
+}

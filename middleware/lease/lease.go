@@ -1,0 +1,138 @@
+// Package lease guards effects outside the database, such as an SMS or a call
+// to a payment API.
+//
+// A [Guard] takes an expiring lock on each message's key, renews it while the
+// handler runs, and then marks the key done. A repeat of a done key is acked. A
+// copy that comes while the handler runs waits, and is never acked before the mark.
+//
+// The effect and the mark cannot be one step, so a crash between them repeats
+// the effect. Pass [Lease.Key] to the provider as its idempotency key, and it
+// can drop that repeat.
+package lease
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/leasing"
+	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/store"
+)
+
+// Both errors wrap [oncemill.ErrUnavailable], since neither is the message's fault.
+var (
+	// ErrHeld means that another copy held the key for all of Config.Wait.
+	ErrHeld = fmt.Errorf("%w: another copy of the message holds its lease", oncemill.ErrUnavailable)
+	// ErrLost means that a lease ran out or was taken over. It is also the
+	// [context.Cause] of the handler's context.
+	ErrLost = fmt.Errorf("%w: the lease was lost", oncemill.ErrUnavailable)
+)
+
+// Backend is where leases are kept: [SQL], or Redis through package redislease.
+type Backend leasing.Handle
+
+// SQL keeps leases in st, and uses its logger and observer. Expired entries are
+// removed as new ones are added.
+func SQL(st *store.Store) Backend {
+	if st == nil {
+		return Backend{}
+	}
+	return Backend(leasing.Wrap(leasing.SQL((*engine.Engine)(st))))
+}
+
+// Config configures a [Guard]. The zero value is ready to use.
+type Config struct {
+	// ID finds a message's bizId. The default is [middleware.DefaultID].
+	ID middleware.Extractor
+	// Consumers pins consumer names by handler name, as in [middleware.Config].
+	Consumers map[string]string
+
+	// TTL is how long a lease lasts without a renewal, and so how long the key of
+	// a dead process waits. It is renewed every third of that. The default is 30s,
+	// and the least 100ms.
+	TTL time.Duration
+	// Wait is how long a copy waits for a held key before it fails with [ErrHeld].
+	// The default is the TTL.
+	Wait time.Duration
+	// Timeout is how long a handler may run before its context is cancelled. The
+	// lease is renewed until it returns. The default is 30s.
+	Timeout time.Duration
+	// Retention is how long a key stays done. A later repeat runs again. The default
+	// is 90 days in SQL and 24 hours in Redis, and the least is 1s.
+	Retention time.Duration
+}
+
+// Guard runs one copy of each message at a time, until one succeeds. One guard
+// serves any number of handlers, and is safe for concurrent use.
+type Guard struct {
+	backend leasing.Parts
+	cfg     Config
+	// handlers maps each consumer name in use to its handler's name.
+	handlers sync.Map
+}
+
+// NewGuard returns a guard that keeps its leases in b.
+func NewGuard(b Backend, cfg Config) (*Guard, error) {
+	g := &Guard{backend: leasing.Handle(b).Unwrap()}
+	if g.backend.Backend == nil {
+		return nil, errors.New("lease: no backend: pass lease.SQL with a store, or the result of redislease.New")
+	}
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("lease: %w", err)
+	}
+	for handler, consumer := range cfg.Consumers {
+		if consumer == "" {
+			return nil, fmt.Errorf("lease: the name in Consumers[%q] is empty", handler)
+		}
+		if err := g.register(consumer, handler); err != nil {
+			return nil, err
+		}
+	}
+	if cfg.ID == nil {
+		cfg.ID = middleware.DefaultID()
+	}
+	cfg.Consumers = maps.Clone(cfg.Consumers)
+	cfg.TTL, cfg.Timeout = cmp.Or(cfg.TTL, 30*time.Second), cmp.Or(cfg.Timeout, 30*time.Second)
+	cfg.Wait, cfg.Retention = cmp.Or(cfg.Wait, cfg.TTL), cmp.Or(cfg.Retention, g.backend.Retention)
+	g.cfg = cfg
+	return g, nil
+}
+
+// longest keeps sums of durations from overflowing.
+const longest = 100 * 365 * 24 * time.Hour
+
+func (c Config) validate() error {
+	within := func(field string, value, least time.Duration) error {
+		if value != 0 && (value < least || value > longest) {
+			return fmt.Errorf("the %s is %s, and must be from %s to 100 years", field, value, least)
+		}
+		return nil
+	}
+	return errors.Join(within("TTL", c.TTL, 100*time.Millisecond), within("Wait", c.Wait, 0),
+		within("Timeout", c.Timeout, 0), within("Retention", c.Retention, time.Second))
+}
+
+// Lease is what a handler holds while it runs.
+type Lease struct {
+	// Key is 32 hexadecimal digits that name the operation, the same in every run
+	// and every process. Send it to the provider as the idempotency key.
+	Key string
+	// Fence is higher in each later run of the same key. A system that remembers the
+	// highest it has seen for a key can refuse a holder that has lost its lease.
+	Fence int64
+}
+
+type contextKey struct{}
+
+// From returns the lease that a guarded message's context carries.
+func From(ctx context.Context) (Lease, bool) {
+	l, ok := ctx.Value(contextKey{}).(Lease)
+	return l, ok
+}

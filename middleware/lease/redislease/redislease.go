@@ -1,0 +1,81 @@
+// Package redislease keeps leases in Redis, with no database. A new message
+// costs two round trips and a repeat one, so this is also the fastest way to
+// drop repeats.
+//
+// It remembers a key for the lease's Retention, and only as well as Redis does:
+// an eviction, a restart without appendfsync always, or a failover can forget
+// one, and its repeat then runs again. It needs Redis 5 or later.
+package redislease
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/leasing"
+	"github.com/oncemill/oncemill/middleware/lease"
+)
+
+// Config configures [New]. The zero value is ready to use.
+type Config struct {
+	// Prefix goes before each Redis key. The default is "oncemill:lease:". Services
+	// that share a server and a handler's name need different ones.
+	Prefix string
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+	// Observer receives the events of the guards on this backend.
+	Observer oncemill.Observer
+}
+
+// New returns a backend for [lease.NewGuard]. The caller still owns client.
+func New(client redis.UniversalClient, cfg Config) (lease.Backend, error) {
+	if client == nil {
+		return lease.Backend{}, errors.New("redislease: the client is nil")
+	}
+	return lease.Backend(leasing.Wrap(leasing.Parts{
+		Backend:   backend{client, cmp.Or(cfg.Prefix, "oncemill:lease:")},
+		Retention: 24 * time.Hour, Logger: cmp.Or(cfg.Logger, slog.Default()), Observer: cfg.Observer,
+	})), nil
+}
+
+type backend struct {
+	client redis.UniversalClient
+	prefix string
+}
+
+func (b backend) run(ctx context.Context, script *redis.Script, c leasing.Claim) (int64, error) {
+	return script.Run(ctx, b.client, []string{b.prefix + hex.EncodeToString(c.Digest)},
+		c.Holder, c.TTL.Milliseconds(), c.Retention.Milliseconds()).Int64()
+}
+
+func (b backend) Acquire(ctx context.Context, c leasing.Claim) (leasing.State, int64, error) {
+	switch fence, err := b.run(ctx, acquire, c); {
+	case err != nil || fence == 0:
+		return leasing.Held, 0, err
+	case fence < 0:
+		return leasing.Done, 0, nil
+	default:
+		return leasing.Acquired, fence, nil
+	}
+}
+
+func (b backend) Renew(ctx context.Context, c leasing.Claim) (bool, error) {
+	ours, err := b.run(ctx, renew, c)
+	return ours == 1, err
+}
+
+func (b backend) Finish(ctx context.Context, c leasing.Claim) (bool, error) {
+	ours, err := b.run(ctx, finish, c)
+	return ours == 1, err
+}
+
+func (b backend) Release(ctx context.Context, c leasing.Claim) error {
+	_, err := b.run(ctx, release, c)
+	return err
+}
