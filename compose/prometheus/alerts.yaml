@@ -1,0 +1,67 @@
+# Alert rules for telemetry/metrics. docs/telemetry.md explains each one.
+#
+# Every process that watches a store reports the same gauges, so those rules
+# drop the instance and keep any label that tells stores apart.
+groups:
+  - name: oncemill
+    rules:
+      - record: consumer:oncemill_duplicates:rate5m
+        expr: sum without (instance, pod, outcome) (rate(oncemill_messages_total{outcome=~"duplicate|cached_duplicate|mismatch"}[5m]))
+      - record: consumer:oncemill_duplicates:ratio5m
+        expr: |
+          consumer:oncemill_duplicates:rate5m
+            / (sum without (instance, pod, outcome) (rate(oncemill_messages_total{outcome=~"applied|duplicate|cached_duplicate|mismatch"}[5m])) > 0)
+
+      # Some systems always have many duplicates, so the share must also have doubled.
+      - alert: OncemillDuplicateRateSpike
+        expr: |
+          (consumer:oncemill_duplicates:ratio5m > 0.1 and consumer:oncemill_duplicates:rate5m > 0.1)
+            unless consumer:oncemill_duplicates:ratio5m <= 2 * avg_over_time(consumer:oncemill_duplicates:ratio5m[1h] offset 30m)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Duplicates are rising for {{ $labels.consumer }}"
+          description: None is applied twice. Look for a producer that resends, or a group that rebalances or was rewound.
+
+      - alert: OncemillOutboxStalled
+        expr: max without (instance, pod) (oncemill_outbox_oldest_due_age_seconds) > 120
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: A message has waited in the outbox for minutes
+          description: Check that a relay runs and reaches the broker, and that no parked row holds up its key.
+
+      - alert: OncemillOutboxRowsParked
+        expr: max without (instance, pod, state) (oncemill_outbox_messages{state="parked"}) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The broker refused a message
+          description: Later messages of its key wait until it is replayed or discarded with oncemill dead.
+
+      # The gauge sees a first letter, which a new counter would hide. The
+      # counter sees a replay that is parked again.
+      - alert: OncemillNewDeadLetters
+        expr: |
+          min without (instance, pod) (oncemill_dead_letters_newest_age_seconds) < 900
+            or sum without (instance, pod, outcome) (increase(oncemill_messages_total{outcome="parked"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer }} parked a message in the last 15 minutes"
+          description: Read its error with oncemill dead list, mend the cause, and replay it.
+
+      # Without the gauges the outbox alerts cannot fire.
+      - alert: OncemillStoreUnreadable
+        expr: max without (instance, pod) (oncemill_store_up) == 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: The outbox and the dead letters cannot be read
+          description: The database is down or slow, or the pool has no free connection.
+
+      - alert: OncemillStoreUnwatched
+        expr: absent(oncemill_store_up)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No process reports the outbox's gauges
+          description: The relay may be down. Start it, or call Watch in a service that is scraped.

@@ -1,0 +1,158 @@
+# promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a spike fires, and a steady share or a trickle does not
+    interval: 1m
+    input_series:
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="applied"}
+        values: 0+600x80
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="duplicate"}
+        values: 0+6x60 660+300x19
+      - series: oncemill_messages_total{instance="a",consumer="steady",outcome="applied"}
+        values: 0+600x80
+      - series: oncemill_messages_total{instance="a",consumer="steady",outcome="cached_duplicate"}
+        values: 0+300x80
+      - series: oncemill_messages_total{instance="a",consumer="quiet",outcome="applied"}
+        values: 0+1x80
+      - series: oncemill_messages_total{instance="a",consumer="quiet",outcome="duplicate"}
+        values: 0x60 1+1x19
+    alert_rule_test:
+      - eval_time: 60m
+        alertname: OncemillDuplicateRateSpike
+        exp_alerts: []
+      - eval_time: 64m
+        alertname: OncemillDuplicateRateSpike
+        exp_alerts: []
+      - eval_time: 75m
+        alertname: OncemillDuplicateRateSpike
+        exp_alerts: &OncemillDuplicateRateSpike
+          - exp_labels: { severity: warning, consumer: stock }
+            exp_annotations:
+              summary: "Duplicates are rising for stock"
+              description: None is applied twice. Look for a producer that resends, or a group that rebalances or was rewound.
+
+  - name: a spike fires for a consumer with no history
+    interval: 1m
+    input_series:
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="applied"}
+        values: 0+60x12
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="cached_duplicate"}
+        values: 0+600x12
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: OncemillDuplicateRateSpike
+        exp_alerts: *OncemillDuplicateRateSpike
+
+  - name: a stalled outbox fires once for two watchers, and clears
+    interval: 1m
+    input_series:
+      - series: oncemill_outbox_oldest_due_age_seconds{instance="a"}
+        values: 0 200 0+60x8 0
+      - series: oncemill_outbox_oldest_due_age_seconds{instance="b"}
+        values: 0 200 0+60x8 0
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: OncemillOutboxStalled
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: OncemillOutboxStalled
+        exp_alerts: []
+      - eval_time: 9m
+        alertname: OncemillOutboxStalled
+        exp_alerts: &OncemillOutboxStalled
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: A message has waited in the outbox for minutes
+              description: Check that a relay runs and reaches the broker, and that no parked row holds up its key.
+      - eval_time: 11m
+        alertname: OncemillOutboxStalled
+        exp_alerts: []
+
+  - name: only parked rows fire
+    interval: 1m
+    input_series:
+      - series: oncemill_outbox_messages{instance="a",state="parked"}
+        values: 0 0 1 0
+      - series: oncemill_outbox_messages{instance="a",state="pending"}
+        values: 9 9 9 9
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: OncemillOutboxRowsParked
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: OncemillOutboxRowsParked
+        exp_alerts: &OncemillOutboxRowsParked
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: The broker refused a message
+              description: Later messages of its key wait until it is replayed or discarded with oncemill dead.
+      - eval_time: 3m
+        alertname: OncemillOutboxRowsParked
+        exp_alerts: []
+
+  - name: a first dead letter fires although its counter never rose, then ages out
+    interval: 1m
+    input_series:
+      - series: oncemill_dead_letters_newest_age_seconds{instance="a",consumer="stock"}
+        values: _ _ 0+60x20
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="parked"}
+        values: _ _ 1+0x20
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: OncemillNewDeadLetters
+        exp_alerts: []
+      - eval_time: 2m
+        alertname: OncemillNewDeadLetters
+        exp_alerts: &OncemillNewDeadLetters
+          - exp_labels: { severity: warning, consumer: stock }
+            exp_annotations:
+              summary: "stock parked a message in the last 15 minutes"
+              description: Read its error with oncemill dead list, mend the cause, and replay it.
+      - eval_time: 18m
+        alertname: OncemillNewDeadLetters
+        exp_alerts: []
+
+  - name: an old dead letter fires when it is parked again
+    interval: 1m
+    input_series:
+      - series: oncemill_dead_letters_newest_age_seconds{instance="a",consumer="stock"}
+        values: 9000+60x5
+      - series: oncemill_messages_total{instance="a",consumer="stock",outcome="parked"}
+        values: 1 1 1 2 2
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: OncemillNewDeadLetters
+        exp_alerts: []
+      - eval_time: 4m
+        alertname: OncemillNewDeadLetters
+        exp_alerts: *OncemillNewDeadLetters
+
+  - name: the store is unreadable only when no watcher reads it
+    interval: 1m
+    input_series:
+      - series: oncemill_store_up{instance="a"}
+        values: 0+0x10
+      - series: oncemill_store_up{instance="b"}
+        values: 1+0x5 0+0x4
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: OncemillStoreUnreadable
+        exp_alerts: []
+      - eval_time: 10m
+        alertname: OncemillStoreUnreadable
+        exp_alerts: &OncemillStoreUnreadable
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: The outbox and the dead letters cannot be read
+              description: The database is down or slow, or the pool has no free connection.
+      - eval_time: 10m
+        alertname: OncemillStoreUnwatched
+        exp_alerts: []
+      - eval_time: 25m
+        alertname: OncemillStoreUnwatched
+        exp_alerts: &OncemillStoreUnwatched
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: No process reports the outbox's gauges
+              description: The relay may be down. Start it, or call Watch in a service that is scraped.
