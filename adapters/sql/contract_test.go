@@ -3,12 +3,22 @@ package sql_test
 import (
 	"testing"
 
+	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/adaptertest"
 	"github.com/oncemill/oncemill/internal/testenv"
 )
 
 func TestContract(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) { adaptertest.Run(t, d.Target) })
+	onBoth(t, func(t *testing.T, d database) {
+		// A low limit, because the relay's cases carry the refused message through SQLite.
+		configure := d.Configure
+		d.Configure = func(cfg *adapters.Config) {
+			configure(cfg)
+			option("max_message_bytes", "1200000")(cfg)
+		}
+		d.TooLargeBytes = 1_200_001
+		adaptertest.Run(t, d.Target)
+	})
 }
 
 func TestOutlivesAKilledServer(t *testing.T) {
