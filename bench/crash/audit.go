@@ -1,0 +1,70 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+)
+
+// findings are the violations, added up over both ledgers.
+type findings struct {
+	// Lost counts the effects that a committed order should have had, and has not.
+	Lost int64 `json:"lost"`
+	// Doubled counts each order's effects beyond the first.
+	Doubled int64 `json:"doubled"`
+	// Phantom counts the effects that no committed order asked for.
+	Phantom int64 `json:"phantom"`
+	// Reordered counts the orders applied right after a later one of their account.
+	Reordered int64 `json:"reordered"`
+	// Stuck counts the rows left in the outbox, parked or not, and the dead letters.
+	Stuck int64 `json:"stuck"`
+}
+
+// auditLedger takes a condition on the orders that are due an effect. Orders
+// that were not applied, or not wanted, are ranked apart from their account's.
+const auditLedger = `
+	WITH facts AS (
+		SELECT id, account, 1 AS wanted, 0 AS applied, NULL AS seq FROM %[1]s WHERE %[3]s
+		UNION ALL
+		SELECT order_id, NULL, 0, 1, seq FROM %[2]s
+	), per_order AS (
+		SELECT id, MAX(account) AS account, SUM(wanted) AS wanted, SUM(applied) AS applied, MIN(seq) AS seq
+		FROM facts GROUP BY id
+	), ranked AS (
+		SELECT id, wanted, applied, LAG(id) OVER (PARTITION BY account, SIGN(applied) ORDER BY seq) AS previous
+		FROM per_order
+	)
+	SELECT
+		COUNT(CASE WHEN applied = 0 THEN 1 END),
+		COALESCE(SUM(CASE WHEN wanted = 1 AND applied > 1 THEN applied - 1 END), 0),
+		COALESCE(SUM(CASE WHEN wanted = 0 THEN applied END), 0),
+		COUNT(CASE WHEN wanted = 1 AND applied > 0 AND previous > id THEN 1 END)
+	FROM ranked`
+
+// audit reads only the database, and calls nothing in the library.
+func audit(ctx context.Context, db *sql.DB, n names, ordered bool) (findings, error) {
+	var total findings
+	for s, due := range map[stage]string{payments: "1 = 1", shipments: "ships = 1"} {
+		var f findings
+		query := fmt.Sprintf(auditLedger, n.orders(), n.ledger(s), due)
+		if err := db.QueryRowContext(ctx, query).Scan(&f.Lost, &f.Doubled, &f.Phantom, &f.Reordered); err != nil {
+			return total, fmt.Errorf("audit the %s: %w", s, err)
+		}
+		total.Lost += f.Lost
+		total.Doubled += f.Doubled
+		total.Phantom += f.Phantom
+		if ordered {
+			total.Reordered += f.Reordered
+		}
+	}
+	var err error
+	total.Stuck, err = count(ctx, db, "SELECT (SELECT COUNT(*) FROM "+n.outbox()+") + (SELECT COUNT(*) FROM "+n.deadLetters()+")")
+	return total, err
+}
+
+func count(ctx context.Context, db *sql.DB, query string) (n int64, err error) {
+	err = db.QueryRowContext(ctx, query).Scan(&n)
+	return n, err
+}

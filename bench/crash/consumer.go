@@ -1,0 +1,135 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/store"
+)
+
+// stage is one of the two handlers. Each has a topic, a group and a ledger.
+type stage string
+
+const (
+	payments  stage = "payments"
+	shipments stage = "shipments"
+)
+
+var stages = []stage{payments, shipments}
+
+const (
+	groupSize  = 256
+	maxBackoff = time.Second
+)
+
+func (w *worker) consume(ctx context.Context) error {
+	broker, err := w.openBroker(ctx)
+	if err != nil {
+		return err
+	}
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	if err != nil {
+		return err
+	}
+	cfg := middleware.Config{Outbox: w.box, MaxBackoff: maxBackoff}
+	if w.Guard == guardGroup || w.Guard == guardBatch {
+		cfg.GroupSize = groupSize
+	}
+	if cfg.Cache, err = openCache(w.Cache); err != nil {
+		return err
+	}
+	guard, err := middleware.NewGuard(w.store, cfg)
+	if err != nil {
+		return err
+	}
+	for _, s := range stages {
+		w.addHandler(router, broker, guard, s)
+	}
+	go func() {
+		<-router.Running()
+		w.ready()
+	}()
+	return router.Run(ctx)
+}
+
+func (w *worker) addHandler(router *message.Router, broker *adapters.Broker, guard *middleware.Guard, s stage) {
+	name, topic, sub := string(s), w.Names.topic(s), broker.Subscriber(w.Names.group(s))
+	switch w.Guard {
+	case guardSingle, guardGroup:
+		router.AddHandler(name, topic, sub, w.Names.topic(shipments), broker.Publisher(), func(msg *message.Message) ([]*message.Message, error) {
+			return w.apply(msg.Context(), s, []*message.Message{msg})
+		}).AddMiddleware(w.tally(s), guard.Stack)
+	case guardBatch:
+		guard.AddBatchHandler(router, name, topic, sub, func(ctx context.Context, msgs []*message.Message) error {
+			return w.applyAndSend(ctx, s, msgs)
+		}).AddMiddleware(w.tally(s))
+	default:
+		router.AddConsumerHandler(name, topic, sub, w.unguarded(s)).AddMiddleware(w.tally(s), w.control(s))
+	}
+}
+
+// apply is the business: a row in a ledger that has no unique index, and for a
+// payment a message to ship it.
+func (w *worker) apply(ctx context.Context, s stage, msgs []*message.Message) (outputs []*message.Message, err error) {
+	w.pass(afterClaim)
+	tx, err := store.Tx(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]int, len(msgs))
+	for i, msg := range msgs {
+		if ids[i], err = strconv.Atoi(string(msg.Payload)); err != nil {
+			return nil, oncemill.Permanent(err)
+		}
+		if s == payments && w.Plan.ships(ids[i]) {
+			out := message.NewMessage("s"+string(msg.Payload), msg.Payload)
+			out.Metadata.Set(oncemill.MetadataKey, w.accountKey(ids[i]))
+			out.SetContext(msg.Context())
+			outputs = append(outputs, out)
+		}
+	}
+	if _, err := tx.ExecContext(ctx, w.Names.insertEffects(s, ids)); err != nil {
+		return nil, err
+	}
+	w.pass(afterHandler)
+	return outputs, nil
+}
+
+func (w *worker) applyAndSend(ctx context.Context, s stage, msgs []*message.Message) error {
+	outputs, err := w.apply(ctx, s, msgs)
+	if err != nil {
+		return err
+	}
+	return w.box.Publish(w.Names.topic(shipments), outputs...)
+}
+
+// tally counts deliveries, and marks each message that is about to be acked.
+func (w *worker) tally(s stage) message.HandlerMiddleware {
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			w.board.deliveries.Add(1)
+			outputs, err := next(msg)
+			id, malformed := strconv.Atoi(string(msg.Payload))
+			switch {
+			case err != nil || malformed != nil:
+			case s == shipments:
+				w.board.shipped.set(id)
+			case strings.HasPrefix(msg.UUID, string(originals)):
+				w.board.paid.set(id)
+			default:
+				w.board.repeated.set(id)
+			}
+			return outputs, err
+		}
+	}
+}

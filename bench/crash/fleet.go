@@ -1,0 +1,168 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/backoff"
+)
+
+type role string
+
+const (
+	roleProducer role = "producer"
+	roleRelay    role = "relay"
+	roleConsumer role = "consumer"
+)
+
+var roles = []role{roleProducer, roleRelay, roleConsumer}
+
+// Slots are numbered in this order.
+const (
+	producers = 2
+	relays    = 2
+	consumers = 3
+	workers   = producers + relays + consumers
+)
+
+func roleOf(slot int) role {
+	switch {
+	case slot < producers:
+		return roleProducer
+	case slot < producers+relays:
+		return roleRelay
+	}
+	return roleConsumer
+}
+
+func slotName(slot int) string { return fmt.Sprintf("%s-%d", roleOf(slot), slot) }
+
+const restartPause = 300 * time.Millisecond
+
+// fleet keeps a worker process in every slot.
+type fleet struct {
+	board     *board
+	boardFile *os.File
+	stderr    io.Writer
+	spec      func(slot int) spec
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu             sync.Mutex
+	processes      [workers]*os.Process
+	kills, crashes int
+	cpu            map[role]time.Duration
+}
+
+func (f *fleet) start(ctx context.Context) {
+	ctx, f.cancel = context.WithCancel(ctx)
+	f.cpu = map[role]time.Duration{}
+	for slot := range workers {
+		f.running.Go(func() {
+			// The workers' Pdeathsig follows the thread that started them.
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			for life := 0; ctx.Err() == nil; life++ {
+				if killed := f.live(ctx, slot, life); !killed {
+					backoff.Sleep(ctx, restartPause)
+				}
+			}
+		})
+	}
+}
+
+// live runs one process until it ends.
+func (f *fleet) live(ctx context.Context, slot, life int) (killed bool) {
+	s := f.spec(slot)
+	s.Life = life
+	encoded, _ := json.Marshal(s) // plain fields always encode
+	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd.Args[0] = "crash-" + slotName(slot)
+	cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded))
+	cmd.Stderr, cmd.ExtraFiles = f.stderr, []*os.File{f.boardFile}
+	// A group of its own keeps Ctrl-C for the harness, which then ends the workers.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	if err := cmd.Start(); err != nil {
+		if ctx.Err() == nil {
+			say(f.stderr, "start %s: %v", slotName(slot), err)
+		}
+		return false
+	}
+	f.mu.Lock()
+	f.processes[slot] = cmd.Process
+	f.mu.Unlock()
+
+	_ = cmd.Wait() // the status says more
+	f.board.slots[slot].ready.Store(false)
+	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.processes[slot] = nil
+	f.cpu[roleOf(slot)] += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	switch {
+	case ctx.Err() != nil, status.ExitStatus() == exitCannotStart:
+	case status.Signal() == syscall.SIGKILL:
+		f.kills++
+		return true
+	default:
+		f.crashes++
+		say(f.stderr, "%s ended by itself: %v", slotName(slot), cmd.ProcessState)
+	}
+	return false
+}
+
+func (f *fleet) stop() {
+	for slot := range workers {
+		if p := f.process(slot); p != nil {
+			f.board.notePeak(slot, p.Pid)
+		}
+	}
+	f.cancel()
+	f.running.Wait()
+}
+
+// process returns nil between two workers.
+func (f *fleet) process(slot int) *os.Process {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.processes[slot]
+}
+
+func (f *fleet) killed() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.kills
+}
+
+func (f *fleet) allReady() bool {
+	for slot := range workers {
+		if !f.board.slots[slot].ready.Load() {
+			return false
+		}
+	}
+	return true
+}
+
+// isStopped reports whether any thread of p has stopped on a signal.
+func isStopped(p *os.Process) bool {
+	dir := fmt.Sprintf("/proc/%d/task/", p.Pid)
+	threads, _ := os.ReadDir(dir)
+	for _, thread := range threads {
+		if stat, _ := os.ReadFile(dir + thread.Name() + "/stat"); bytes.Contains(stat, []byte(") T ")) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,104 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The values of -guard. The last three are controls, which must fail the audit.
+const (
+	guardSingle    = "single"
+	guardGroup     = "group"
+	guardBatch     = "batch"
+	guardNone      = "none"
+	guardSplit     = "split"
+	guardWatermill = "watermill"
+)
+
+var (
+	realGuards = []string{guardSingle, guardGroup, guardBatch}
+	controls   = []string{guardNone, guardSplit, guardWatermill}
+)
+
+const (
+	cacheMemory = "memory"
+	maxOrders   = 100_000_000
+	maxFaults   = 100_000
+)
+
+type options struct {
+	broker, db, cache string
+	guard             string
+	orders, ship      int
+	seed              uint64
+	kills, faults     int
+	killServers       bool
+	serverKills       int
+	patience          time.Duration
+	keep, verbose     bool
+}
+
+func parseOptions(args []string, stderr io.Writer) (options, error) {
+	var o options
+	fs := flag.NewFlagSet("crash", flag.ContinueOnError)
+	fs.SetOutput(stderr)
+	fs.StringVar(&o.broker, "broker", "", "the broker's `URL`: kafka://, amqp://, rocketmq://, postgres:// or mysql:// (default $ONCEMILL_BROKER_URL)")
+	fs.StringVar(&o.db, "db", "", "the database's `URL`: postgres://, mysql:// or sqlite:PATH (default $ONCEMILL_DATABASE_URL)")
+	fs.StringVar(&o.cache, "cache", "", "a cache for the guard: memory, or a redis:// `URL`")
+	fs.StringVar(&o.guard, "guard", guardSingle, "single, group or batch; or a control that must fail: none, split or watermill")
+	fs.IntVar(&o.orders, "orders", 10_000, "how many distinct orders to commit")
+	fs.IntVar(&o.ship, "ship", 100, "the `percentage` of accounts whose orders go on to the second handler")
+	fs.Uint64Var(&o.seed, "seed", 1, "fixes the repeats, the rollbacks and the schedule of faults")
+	fs.IntVar(&o.kills, "kills", 20, "how many times to SIGKILL a worker")
+	fs.IntVar(&o.faults, "faults", 2*len(otherFaults), "how many pauses and network faults to add")
+	fs.BoolVar(&o.killServers, "kill-servers", false, "also SIGKILL and restart the broker, the database and Redis, which scripts/services must be running")
+	fs.IntVar(&o.serverKills, "server-kills", 1, "with -kill-servers, how many times to kill each server")
+	fs.DurationVar(&o.patience, "patience", 2*time.Minute, "how long the run may stand still before it is audited as it is")
+	fs.BoolVar(&o.keep, "keep", false, "keep the tables of a run that passes")
+	fs.BoolVar(&o.verbose, "v", false, "log each fault, and the workers' warnings")
+	if err := fs.Parse(args); err != nil {
+		return o, err
+	}
+	if fs.NArg() > 0 {
+		return o, errors.New("only flags are accepted; see -help")
+	}
+	// Not as the flags' defaults, which -help would print, passwords and all.
+	o.broker = cmp.Or(o.broker, os.Getenv("ONCEMILL_BROKER_URL"))
+	o.db = cmp.Or(o.db, os.Getenv("ONCEMILL_DATABASE_URL"))
+	return o, o.validate()
+}
+
+func (o options) validate() error {
+	switch {
+	case o.broker == "" || o.db == "":
+		return errors.New("-broker and -db are required; `scripts/services env` prints URLs for both")
+	case !o.control() && !slices.Contains(realGuards, o.guard):
+		return fmt.Errorf("-guard is %q: use one of %s", o.guard, strings.Join(slices.Concat(realGuards, controls), ", "))
+	case o.orders < 1 || o.orders > maxOrders:
+		return fmt.Errorf("-orders must be from 1 to %d", maxOrders)
+	case o.ship < 0 || o.ship > 100:
+		return errors.New("-ship must be from 0 to 100")
+	case min(o.kills, o.faults, o.serverKills) < 0 || max(o.kills, o.faults, o.serverKills) > maxFaults:
+		return fmt.Errorf("-kills, -faults and -server-kills must be from 0 to %d", maxFaults)
+	case o.patience <= 0:
+		return errors.New("-patience must be above 0")
+	case o.cache != "" && o.cache != cacheMemory && !strings.HasPrefix(o.cache, "redis://"):
+		return errors.New("-cache must be memory or a redis:// URL")
+	case o.cache != "" && o.control():
+		return fmt.Errorf("-guard %s takes no -cache", o.guard)
+	case o.control() && o.guard != guardNone && o.kills < len(corePoints):
+		return fmt.Errorf("-guard %s needs -kills %d or more, to be sure of meeting its flaw", o.guard, len(corePoints))
+	}
+	return nil
+}
+
+func (o options) control() bool { return slices.Contains(controls, o.guard) }

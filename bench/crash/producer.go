@@ -1,0 +1,131 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
+
+// A stream is one of the three transactions that submit a block. Its name
+// starts the UUID of its messages.
+type stream string
+
+const (
+	originals stream = "o"
+	twins     stream = "t"
+	retries   stream = "r"
+)
+
+var streams = []stream{originals, twins, retries}
+
+const (
+	allowancePoll = 20 * time.Millisecond
+	retryPause    = 100 * time.Millisecond
+)
+
+// produce goes on from where the last producer in this slot was killed.
+func (w *worker) produce(ctx context.Context) error {
+	var first int
+	query := fmt.Sprintf("SELECT next_block FROM %s WHERE producer = %d AND stream = '%s'", w.Names.progress(), w.Slot, retries)
+	if err := w.db.QueryRowContext(ctx, query).Scan(&first); err != nil {
+		return err
+	}
+	w.ready()
+	p := w.Plan
+	for block := first; block < p.blocks(); block++ {
+		if p.producer(block) != w.Slot {
+			continue
+		}
+		for int64(block*p.Block) >= w.board.allowance.Load() {
+			time.Sleep(allowancePoll)
+		}
+		w.persist(func() error { return w.rollBack(ctx, p.rolledBack(block)) })
+		submit := func(s stream, keep func(int) bool) {
+			w.persist(func() error { return w.submit(ctx, s, block, p.ids(block, keep)) })
+		}
+		var twin sync.WaitGroup
+		twin.Go(func() { submit(twins, p.twinned) })
+		submit(originals, func(int) bool { return true })
+		twin.Wait()
+		submit(retries, func(id int) bool { return p.repeated(id) && !p.twinned(id) })
+	}
+	// It stays, so that a kill always finds someone.
+	for {
+		time.Sleep(time.Hour)
+	}
+}
+
+func (w *worker) persist(step func() error) {
+	for err := step(); err != nil; err = step() {
+		w.log.Warn("producer's transaction failed, and will be tried again", "error", err)
+		time.Sleep(retryPause)
+	}
+}
+
+// submit commits once however often it is called, with no help from the library:
+// the progress row's lock waits out a commit whose answer was lost.
+func (w *worker) submit(ctx context.Context, s stream, block int, ids []int) error {
+	tx, err := w.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	result, err := tx.ExecContext(ctx, fmt.Sprintf(
+		"UPDATE %s SET next_block = %d, submitted = submitted + %d WHERE producer = %d AND stream = '%s' AND next_block <= %d",
+		w.Names.progress(), block+1, len(ids), w.Slot, s, block))
+	if err != nil {
+		return err
+	}
+	if n, err := result.RowsAffected(); err != nil || n == 0 {
+		return err
+	}
+	if err := w.write(ctx, tx, s, ids); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+func (w *worker) rollBack(ctx context.Context, ids []int) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	tx, err := w.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if err := w.write(ctx, tx, originals, ids); err != nil {
+		return err
+	}
+	w.board.rolledBack.Add(int64(len(ids)))
+	return nil
+}
+
+func (w *worker) write(ctx context.Context, tx *sql.Tx, s stream, ids []int) error {
+	if s == originals {
+		if _, err := tx.ExecContext(ctx, w.Names.insertOrders(w.Plan, ids)); err != nil {
+			return err
+		}
+	}
+	msgs := make([]*message.Message, len(ids))
+	for i, id := range ids {
+		text := strconv.Itoa(id)
+		msgs[i] = message.NewMessage(string(s)+text, []byte(text))
+		msgs[i].Metadata.Set(oncemill.MetadataBizID, text)
+		if s != twins {
+			msgs[i].Metadata.Set(oncemill.MetadataKey, w.accountKey(id))
+		}
+	}
+	return w.box.Publisher(tx).Publish(w.Names.topic(payments), msgs...)
+}
+
+func (w *worker) accountKey(id int) string { return "a" + strconv.Itoa(w.Plan.account(id)) }

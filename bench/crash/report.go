@@ -1,0 +1,78 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+)
+
+// report is the last line of output. Every figure in it is counted.
+type report struct {
+	// Orders is how many the producers committed, and Submissions adds the repeats.
+	Orders      int64 `json:"orders"`
+	Submissions int64 `json:"submissions"`
+	RolledBack  int64 `json:"rolled_back"`
+	// Deliveries is how often a message reached either handler's guard.
+	Deliveries int64 `json:"deliveries"`
+	// Kills counts the workers that died of SIGKILL.
+	Kills int `json:"kills"`
+	findings
+	// Crashes counts the workers that ended by themselves, as with a panic.
+	Crashes int `json:"crashes"`
+	// Finished is false if the run stood still, or a fault could not be caused.
+	Finished bool `json:"finished"`
+	// Ordered is false if the broker's settings promise no order, so none was audited.
+	Ordered bool `json:"ordered"`
+
+	Broker    string `json:"broker"`
+	DB        string `json:"db"`
+	Guard     string `json:"guard"`
+	Cache     string `json:"cache"`
+	CacheHits int64  `json:"cache_hits"`
+	Ship      int    `json:"ship"`
+	Seed      uint64 `json:"seed"`
+
+	// Elapsed runs from the first worker's start until the last message is handled.
+	Elapsed      float64 `json:"elapsed_seconds"`
+	AuditSeconds float64 `json:"audit_seconds"`
+	// Faults counts those that were seen to take effect, by kind.
+	Faults map[string]int `json:"faults"`
+	// By role: the largest of any one process, and the sum over all.
+	PeakRSS map[role]float64 `json:"peak_rss_mb"`
+	CPU     map[role]float64 `json:"cpu_seconds"`
+}
+
+func (r *report) violated() bool { return r.findings != findings{} || r.Crashes > 0 }
+
+// report audits a run whose workers have been stopped.
+func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) (*report, error) {
+	rep := &report{
+		RolledBack: r.board.rolledBack.Load(), Deliveries: r.board.deliveries.Load(), CacheHits: r.board.cacheHits.Load(),
+		Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished, Ordered: promisesOrder(r.broker),
+		Broker: r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
+		Elapsed: tenths(elapsed.Seconds()), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
+	}
+	if rep.Cache != "" && rep.Cache != cacheMemory {
+		rep.Cache = "redis" // the URL may hold a password
+	}
+	for slot := range workers {
+		role := roleOf(slot)
+		rep.PeakRSS[role] = max(rep.PeakRSS[role], tenths(float64(r.board.slots[slot].peakKiB.Load())*1024/1e6))
+		rep.CPU[role] = tenths(r.fleet.cpu[role].Seconds())
+	}
+	start := time.Now()
+	var errs [3]error
+	rep.findings, errs[0] = audit(ctx, r.db, r.names, rep.Ordered)
+	rep.Orders, errs[1] = count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.orders())
+	rep.Submissions, errs[2] = count(ctx, r.db, "SELECT SUM(submitted) FROM "+r.names.progress())
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	rep.AuditSeconds = tenths(time.Since(start).Seconds())
+	return rep, nil
+}
+
+func tenths(x float64) float64 { return math.Round(x*10) / 10 }

@@ -1,0 +1,140 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/services"
+)
+
+const (
+	awaitPoll = 10 * time.Millisecond
+	// quiet is how long nothing must be delivered before a run counts as drained.
+	quiet = time.Second
+)
+
+// run is the supervising process's state.
+type run struct {
+	opts   options
+	stderr io.Writer
+	names  names
+
+	broker   *url.URL
+	dbKind   string
+	servers  map[services.Name]server
+	schedule []fault
+	plan     plan
+
+	// db goes through no proxy.
+	db         *sql.DB
+	dropTables bool
+	network    network
+	board      *board
+	fleet      *fleet
+	pacer      *pacer
+
+	done  atomic.Int64
+	fired map[string]int
+}
+
+// execute returns a report and an error together for a run that did not finish.
+func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) {
+	r := &run{opts: o, stderr: stderr, names: newNames(), fired: map[string]int{}}
+	if err := r.prepare(ctx); err != nil {
+		return nil, err
+	}
+	defer r.tearDown(ctx)
+	if err := r.setUp(ctx); err != nil {
+		return nil, err
+	}
+
+	start := time.Now()
+	r.fleet.start(ctx)
+	pacing, stopPacing := context.WithCancel(ctx)
+	var pace sync.WaitGroup
+	pace.Go(func() { r.pace(pacing) })
+	runErr := r.drive(ctx)
+	elapsed := time.Since(start)
+	stopPacing()
+	pace.Wait()
+	r.fleet.stop()
+	if ctx.Err() != nil {
+		return nil, errors.New("interrupted")
+	}
+
+	rep, err := r.report(ctx, elapsed, runErr == nil)
+	if err == nil && runErr == nil && rep.Orders != int64(o.orders) {
+		err = fmt.Errorf("the database has %d of the %d orders that it confirmed: does it flush at commit?", rep.Orders, o.orders)
+	}
+	if err = errors.Join(runErr, err); o.keep || err != nil || (rep.violated() && !o.control()) {
+		r.dropTables = false
+		say(stderr, "the tables %s* are kept", r.names)
+	}
+	return rep, err
+}
+
+func (r *run) drive(ctx context.Context) error {
+	start := time.Now()
+	for i, f := range r.schedule {
+		release := func() { r.pacer.begun.Store(int64(i + 1)) }
+		if err := r.await(ctx, "more orders", func() bool { return r.done.Load() >= int64(r.pacer.mark(i)) }); err != nil {
+			return err
+		}
+		if err := r.inject(ctx, f, release); err != nil {
+			return fmt.Errorf("%s: %w", f, err)
+		}
+		r.fired[f.String()]++
+		if r.opts.verbose {
+			say(r.stderr, "%.1fs: %s, with %d orders done", time.Since(start).Seconds(), f, r.done.Load())
+		}
+	}
+	return r.await(ctx, "the last messages", func() bool { return r.drained(ctx) })
+}
+
+// drained holds once all that was sent has been acked, and no repeat is still coming.
+func (r *run) drained(ctx context.Context) bool {
+	if r.done.Load() < int64(r.plan.Orders) || r.board.repeated.count() < r.pacer.repeats {
+		return false
+	}
+	deliveries := r.board.deliveries.Load()
+	backoff.Sleep(ctx, quiet)
+	ctx, cancel := context.WithTimeout(ctx, r.opts.patience)
+	defer cancel()
+	if r.opts.control() {
+		// A control must fail by its own flaw, not because it was stopped early.
+		sent, err := count(ctx, r.db, "SELECT COUNT(DISTINCT o.id) FROM "+r.names.ledger(payments)+" p JOIN "+
+			r.names.orders()+" o ON o.id = p.order_id WHERE o.ships = 1")
+		if err != nil || int64(r.board.shipped.count()) < sent {
+			return false
+		}
+	}
+	pending, err := count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.outbox())
+	return err == nil && pending == 0 && r.board.deliveries.Load() == deliveries
+}
+
+// await polls until reached holds, and gives up when no order is done for too long.
+func (r *run) await(ctx context.Context, what string, reached func() bool) error {
+	done, moved := r.done.Load(), time.Now()
+	for !reached() {
+		if now := r.done.Load(); now != done {
+			done, moved = now, time.Now()
+		}
+		if time.Since(moved) > r.opts.patience {
+			return fmt.Errorf("waited %s for %s, with %d of %d orders done; -v shows the workers' warnings", r.opts.patience, what, done, r.plan.Orders)
+		}
+		if !backoff.Sleep(ctx, awaitPoll) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+//go:build linux
+
+package main
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/services"
+)
+
+type action string
+
+const (
+	kill       action = "kill"
+	pause      action = "pause"
+	cut        action = "cut"
+	delay      action = "delay"
+	dropCommit action = "drop-commit-reply"
+	killServer action = "kill-server"
+)
+
+const (
+	targetDatabase = "database"
+	targetBroker   = "broker"
+)
+
+// fault is one thing done to the run.
+type fault struct {
+	action action
+	// point is where a kill or a pause strikes. With none, it strikes slot at once.
+	point point
+	slot  int
+	// target is a server or, for dropCommit, a role.
+	target string
+	lasts  time.Duration
+}
+
+func (f fault) String() string {
+	switch {
+	case f.target != "":
+		return string(f.action) + ":" + f.target
+	case f.point == nowhere:
+		return string(f.action) + ":random"
+	}
+	return string(f.action) + ":" + f.point.String()
+}
+
+// A schedule deals these out in turn, so a short one still has those at the front.
+var (
+	killFaults = []fault{
+		{action: kill, point: afterClaim},
+		{action: kill, point: afterHandler},
+		{action: kill, point: afterCommit},
+		{action: kill, point: afterPublish},
+		{action: kill},
+		{action: kill, point: beforePublish},
+		{action: kill, point: beforeSubmit},
+		{action: kill, point: afterSubmit},
+		{action: kill},
+		{action: kill},
+	}
+	otherFaults = []fault{
+		{action: dropCommit, target: string(roleConsumer)},
+		{action: cut, target: targetDatabase},
+		{action: cut, target: targetBroker},
+		{action: pause, point: afterPublish},
+		{action: pause, point: afterClaim},
+		{action: delay, target: targetDatabase},
+		{action: delay, target: targetBroker},
+		{action: pause, point: afterHandler},
+		{action: pause, point: afterCommit},
+		{action: pause},
+		{action: pause, point: beforePublish},
+		{action: dropCommit, target: string(roleProducer)},
+	}
+)
+
+// longPause outlasts a relay's lease and a consumer's session, so the paused
+// worker wakes to find its work taken over.
+const longPause = relayLease + time.Second
+
+// newSchedule returns the faults in the order that the seed gives them.
+func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
+	var others []fault
+	for _, f := range otherFaults {
+		if networkedDB || (f.action != dropCommit && f.target != targetDatabase) {
+			others = append(others, f)
+		}
+	}
+	var schedule []fault
+	for i := range o.kills {
+		schedule = append(schedule, killFaults[i%len(killFaults)])
+	}
+	for i := range o.faults {
+		f := others[i%len(others)]
+		if f.action == pause && i/len(others)%2 == 0 {
+			f.lasts = longPause
+		}
+		schedule = append(schedule, f)
+	}
+	for i := range o.serverKills * len(servers) {
+		schedule = append(schedule, fault{action: killServer, target: string(servers[i%len(servers)])})
+	}
+	random := rand.New(rand.NewPCG(o.seed, 0))
+	random.Shuffle(len(schedule), func(i, j int) { schedule[i], schedule[j] = schedule[j], schedule[i] })
+	for i := range schedule {
+		f := &schedule[i]
+		f.slot = random.IntN(workers)
+		f.lasts = max(f.lasts, time.Duration(100+random.IntN(700))*time.Millisecond)
+	}
+	return schedule
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+
+	mysqldriver "github.com/go-sql-driver/mysql"
+
+	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/store"
+)
+
+func init() {
+	// The driver logs every connection that is cut, also those of the SQL broker.
+	_ = mysqldriver.SetLogger(&mysqldriver.NopLogger{})
+}
+
+// prepare checks the options against each other. It connects to nothing.
+func (r *run) prepare(ctx context.Context) (err error) {
+	if r.broker, err = parseBroker(r.opts); err != nil {
+		return err
+	}
+	if r.dbKind, err = dburl.Name(r.opts.db); err != nil {
+		return fmt.Errorf("-db: %w", err)
+	}
+	if r.servers, err = locateServers(ctx, r.opts, r.dbKind); err != nil {
+		return err
+	}
+	r.schedule = newSchedule(r.opts, r.dbKind != "sqlite", slices.Sorted(maps.Keys(r.servers)))
+	r.plan, err = newPlan(r.opts, len(r.schedule))
+	return err
+}
+
+// setUp makes all that the workers need. It must be followed by tearDown.
+func (r *run) setUp(ctx context.Context) error {
+	db, dialect, err := dburl.Open(r.opts.db)
+	if err != nil {
+		return fmt.Errorf("-db: %w", err)
+	}
+	r.db = db
+	db.SetMaxIdleConns(0) // a restart of the server then leaves no dead connection
+	if err := db.PingContext(ctx); err != nil {
+		return fmt.Errorf("-db: %w", err)
+	}
+	if err := checkCache(ctx, r.opts.cache); err != nil {
+		return err
+	}
+	log := newLogger(r.stderr, r.opts.verbose)
+	if err := declare(ctx, r.broker, r.names, log); err != nil {
+		return fmt.Errorf("-broker: %w", err)
+	}
+	r.dropTables = true
+	if _, err := store.New(ctx, db, dialect, store.Config{TablePrefix: string(r.names), Logger: log}); err != nil {
+		return err
+	}
+	if err := createTables(ctx, db, r.dbKind, r.names); err != nil {
+		return err
+	}
+	if err := r.network.proxyDatabase(r.opts.db, r.dbKind); err != nil {
+		return err
+	}
+	if err := r.network.proxyBroker(*r.broker); err != nil {
+		return err
+	}
+	return r.shareBoard()
+}
+
+func (r *run) shareBoard() error {
+	file, err := os.CreateTemp("", "oncemill-crash-")
+	if err != nil {
+		return err
+	}
+	// The workers inherit the open file, so it needs no name.
+	_ = os.Remove(file.Name())
+	r.fleet = &fleet{boardFile: file, stderr: r.stderr, spec: r.spec}
+	if r.board, err = mapBoard(file, r.plan.Orders); err != nil {
+		return err
+	}
+	r.fleet.board = r.board
+	r.pacer = newPacer(r.plan, len(r.schedule), r.board, r.opts.control())
+	return nil
+}
+
+func (r *run) spec(slot int) spec {
+	return spec{
+		Slot: slot, Plan: r.plan, Names: r.names, Broker: r.network.route, DB: r.network.dbURLs[roleOf(slot)],
+		Guard: r.opts.guard, Cache: r.opts.cache, Verbose: r.opts.verbose,
+	}
+}
+
+func (r *run) tearDown(ctx context.Context) {
+	r.network.close()
+	if r.board != nil {
+		r.board.unmap()
+	}
+	if r.fleet != nil {
+		_ = r.fleet.boardFile.Close()
+	}
+	if r.dropTables {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.opts.patience)
+		defer cancel()
+		if err := dropTables(ctx, r.db, r.dbKind, r.names); err != nil {
+			say(r.stderr, "cannot drop the tables %s*: %v", r.names, err)
+		}
+	}
+	if r.db != nil {
+		_ = r.db.Close()
+	}
+}
