@@ -2,9 +2,8 @@ package outbox
 
 import (
 	"context"
+	"slices"
 	"time"
-
-	"github.com/oncemill/oncemill/internal/outboxdb"
 )
 
 // statementLimit is how long the relay waits for the database.
@@ -22,16 +21,20 @@ func (r *relayRun) claim() (b *batch, more bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	held, err := r.nextHeld(ctx)
+	held, next, err := table.Held(ctx, r.heldFrom, r.cfg.BatchSize)
 	if err != nil {
 		return nil, false, err
 	}
-	found := append(held, due...) //nolint:gocritic // held is not used again
+	r.heldFrom = next
+	found := slices.Concat(held, due)
+	if err := table.Link(ctx, found); err != nil {
+		return nil, false, err
+	}
 	c := choose(found, maxRows, maxBatchBytes, paused)
 	if err := table.Hold(ctx, c.hold); err != nil {
 		return nil, false, err
 	}
-	more = len(due) == r.cfg.BatchSize || (len(c.take) > 0 && len(c.take)+len(c.hold) < len(due))
+	more = len(due) == r.cfg.BatchSize || (len(c.take) > 0 && (next != "" || len(c.take)+len(c.hold) < len(due)))
 	if len(c.take) == 0 {
 		return nil, more, nil
 	}
@@ -43,17 +46,4 @@ func (r *relayRun) claim() (b *batch, more bool, err error) {
 	}
 	lanes, blocked := formLanes(rows, c.after)
 	return &batch{run: r, lease: lease, leased: leased, lanes: lanes}, more, lease.Hold(ctx, blocked)
-}
-
-// nextHeld returns one page of the endless walk over the held keys.
-func (r *relayRun) nextHeld(ctx context.Context) ([]outboxdb.Candidate, error) {
-	page, err := r.box.table.HeldFrom(ctx, r.heldFrom, r.cfg.BatchSize)
-	if err == nil && len(page) == 0 && r.heldFrom != "" {
-		page, err = r.box.table.HeldFrom(ctx, "", r.cfg.BatchSize)
-	}
-	r.heldFrom = ""
-	if len(page) == r.cfg.BatchSize {
-		r.heldFrom = page[len(page)-1].Key + "\x00"
-	}
-	return page, err
 }

@@ -9,54 +9,81 @@ import (
 
 // Candidate is a row that may be ready to publish.
 type Candidate struct {
-	ID int64
-	// After is the row of the same key that must be published first, or 0.
-	After int64
+	ID    int64
 	Key   string
 	Topic string
 	Bytes int
 	Held  bool
+	// After is the row of the same key that must be published first, 0 for none,
+	// or [Unknown].
+	After int64
+	// head is the first undelayed row of the key, or 0.
+	head int64
 }
+
+// Unknown is the After of a row that waits for some row, until [Table.Link] finds which.
+const Unknown = -1
 
 // Due returns the ready rows that have been due longest, apart from those of
 // the topics to skip.
 func (t Table) Due(ctx context.Context, limit int, skip []string) ([]Candidate, error) {
-	where := "state = " + Ready + " AND due_at <= " + t.syntax.Now
-	var args []any
+	where := t.free()
 	if len(skip) > 0 {
 		where += " AND topic NOT IN (" + dialect.List("?", len(skip)) + ")"
-		for _, topic := range skip {
-			args = append(args, []byte(topic))
+	}
+	return t.candidates(ctx, "_due", where+" ORDER BY due_at, id LIMIT ?", append(asArgs(skip), limit))
+}
+
+// heldPage is small so that one key's backlog leaves room for other keys.
+const heldPage = 32
+
+// Held goes on with an endless walk over the held keys, and returns about limit
+// rows, the first few of each key. Nothing wakes a held row, so no crash can
+// strand one. from is "" at first, and then the next of the call before.
+func (t Table) Held(ctx context.Context, from string, limit int) (found []Candidate, next string, err error) {
+	for next = from; len(found) < limit; {
+		page, err := t.candidates(ctx, "_held", "state = "+Held+" AND msg_key >= ? ORDER BY msg_key, id LIMIT ?", []any{[]byte(next), heldPage})
+		if err != nil {
+			return nil, from, err
+		}
+		found = append(found, page...)
+		switch {
+		case len(page) == heldPage:
+			next = page[heldPage-1].Key + "\x00"
+		case len(found) == 0 && next != "":
+			next = ""
+		default:
+			return found, "", nil
 		}
 	}
-	return t.candidates(ctx, "_due", where+" ORDER BY due_at, id LIMIT ?", append(args, limit))
+	return found, next, nil
 }
 
-// HeldFrom returns the first held rows of the keys from the given one on.
-// Nothing wakes a held row, so no crash can strand one: relays keep walking
-// the held keys, and a page's last key is left for the next lap.
-func (t Table) HeldFrom(ctx context.Context, key string, limit int) ([]Candidate, error) {
-	return t.candidates(ctx, "_held", "state = "+Held+" AND msg_key >= ? ORDER BY msg_key, id LIMIT ?", []any{[]byte(key), limit})
-}
-
+// candidates finds each row's head with one seek. Its predecessor would be
+// more use, but MySQL would scan the whole key to find that.
 func (t Table) candidates(ctx context.Context, index, rest string, args []any) ([]Candidate, error) {
 	var found []Candidate
 	err := t.engine.Query(ctx, t.engine.Pool(), func(scan dbconn.Scan) error {
 		var c Candidate
-		err := scan(&c.ID, dbconn.Text(&c.Key), dbconn.Text(&c.Topic), &c.Bytes, &c.Held, &c.After)
+		err := scan(&c.ID, dbconn.Text(&c.Key), dbconn.Text(&c.Topic), &c.Bytes, &c.Held, &c.head)
+		if c.head != 0 && c.head < c.ID {
+			c.After = Unknown
+		}
 		found = append(found, c)
 		return err
 	}, `
-		SELECT id, msg_key, topic, length(payload) + length(metadata), state = `+Held+`, `+t.predecessor()+`
+		SELECT id, msg_key, topic, length(payload) + length(metadata), state = `+Held+`, (
+			SELECT CASE WHEN h.is_delayed = 0 THEN h.id ELSE 0 END FROM `+t.name+` h`+t.useIndex("_key")+`
+			WHERE h.msg_key = o.msg_key ORDER BY h.is_delayed, h.id LIMIT 1)
 		FROM `+t.name+` o`+t.useIndex(index)+`
 		WHERE `+rest, args...)
 	return found, err
 }
 
-// predecessor is the id of the last undelayed row before o with o's key, or 0.
-func (t Table) predecessor() string {
-	return `COALESCE((
-			SELECT p.id FROM ` + t.name + ` p` + t.useIndex("_key") + `
-			WHERE p.msg_key = o.msg_key AND p.is_delayed = 0 AND p.id < o.id
-			ORDER BY p.msg_key DESC, p.is_delayed DESC, p.id DESC LIMIT 1), 0)`
+func asArgs(texts []string) []any {
+	args := make([]any, len(texts))
+	for i, text := range texts {
+		args[i] = []byte(text)
+	}
+	return args
 }
