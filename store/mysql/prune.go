@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"context"
+	"strings"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
@@ -10,7 +11,7 @@ import (
 // Prune picks its rows first, because DELETE cannot pass over locked ones.
 func (d impl) Prune(ctx context.Context, tx dbconn.Querier, table, archive string, before int64, limit int) (int64, error) {
 	var keys []any
-	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+table+" WHERE created_at < "+d.Syntax().FromMillis+
+	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+table+" FORCE INDEX ("+table+"_created) WHERE created_at < "+d.Syntax().FromMillis+
 		" ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED", []any{before, limit})
 	err := tx.Query(ctx, func(scan dbconn.Scan) error {
 		var consumer, bizType, bizID []byte
@@ -22,11 +23,14 @@ func (d impl) Prune(ctx context.Context, tx dbconn.Querier, table, archive strin
 	if err != nil || len(keys) == 0 {
 		return 0, err
 	}
-	chosen, args := d.Bind(" FROM "+table+" FORCE INDEX (PRIMARY) WHERE ("+dialect.KeyColumns+") IN ("+dialect.List("(?,?,?,?)", len(keys)/4)+")", keys)
+	// Joined, each key is one seek. With a list of keys DELETE may scan the
+	// table despite any hint, and wait for every open claim.
+	chosen, args := d.Bind(" FROM (SELECT ? AS c, ? AS t, ? AS i, ? AS e"+strings.Repeat(" UNION ALL SELECT ?,?,?,?", len(keys)/4-1)+
+		") chosen STRAIGHT_JOIN "+table+" r FORCE INDEX (PRIMARY) ON ("+dialect.KeyColumns+") = (c, t, i, e)", keys)
 	if archive != "" {
 		if _, err := tx.Exec(ctx, "INSERT INTO "+archive+" ("+dialect.StoredColumns+") SELECT "+dialect.StoredColumns+chosen, args...); err != nil {
 			return 0, err
 		}
 	}
-	return tx.Exec(ctx, "DELETE "+table+chosen, args...)
+	return tx.Exec(ctx, "DELETE r"+chosen, args...)
 }

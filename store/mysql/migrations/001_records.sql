@@ -17,6 +17,7 @@ CREATE TABLE IF NOT EXISTS {{.Name}} (
 
 {{end -}}
 CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
+    id            BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     consumer      VARBINARY(255) NOT NULL,
     biz_type      VARBINARY(128) NOT NULL,
     biz_id        VARBINARY(255) NOT NULL,
@@ -28,5 +29,5 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
     fingerprint   VARBINARY(16) NOT NULL,
     token         BIGINT NOT NULL,
     created_at    DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
-    PRIMARY KEY (biz_id, consumer, biz_type, execute_time, token)
+    KEY {{.Prefix}}idempotent_record_archive_biz_id (biz_id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

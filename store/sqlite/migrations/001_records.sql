@@ -17,6 +17,7 @@ CREATE INDEX IF NOT EXISTS {{.Name}}_created ON {{.Name}} (created_at);
 
 {{end -}}
 CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
+    id            INTEGER PRIMARY KEY,
     consumer      BLOB NOT NULL,
     biz_type      BLOB NOT NULL,
     biz_id        BLOB NOT NULL,
@@ -27,6 +28,6 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
     msg_offset    INTEGER NOT NULL,
     fingerprint   BLOB NOT NULL,
     token         INTEGER NOT NULL,
-    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER)),
-    PRIMARY KEY (biz_id, consumer, biz_type, execute_time, token)
+    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER))
 ) STRICT;
+CREATE INDEX IF NOT EXISTS {{.Prefix}}idempotent_record_archive_biz_id ON {{.Prefix}}idempotent_record_archive (biz_id);
