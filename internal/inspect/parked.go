@@ -1,0 +1,156 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/deadletter"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/wire"
+)
+
+// Parked is a dead letter or a parked outbox row, without its message, so that
+// a page of them is small however large the payloads are.
+type Parked struct {
+	Ref          Ref        `json:"ref"`
+	Consumer     plain.Text `json:"consumer,omitempty"`
+	BizType      plain.Text `json:"bizType"`
+	BizID        plain.Text `json:"bizId"`
+	ExecuteTime  int64      `json:"executeTime,omitempty"`
+	MessageID    plain.Text `json:"messageId"`
+	Topic        plain.Text `json:"topic"`
+	Error        plain.Text `json:"error"`
+	Attempts     int64      `json:"attempts"`
+	Replaying    bool       `json:"replaying"`
+	ParkedAt     time.Time  `json:"parkedAt"`
+	PayloadBytes int64      `json:"payloadBytes"`
+}
+
+const (
+	maxNameBytes  = 1 << 10
+	maxErrorBytes = 8 << 10
+)
+
+func (s Store) parkedColumns(source Source) string {
+	own := "consumer, execute_time, replaying, " + s.millis("created_at")
+	if source == Outbox {
+		own = "NULL, 0, 0, " + s.millis("due_at")
+	}
+	return "SELECT id, biz_type, biz_id, " + clipped("message_id", maxNameBytes) + ", " + clipped("topic", maxNameBytes) + ", " +
+		clipped("last_error", maxErrorBytes) + ", attempts, length(payload), " + own
+}
+
+func scanParked(scan dbconn.Scan, source Source, more ...any) (Parked, error) {
+	p := Parked{Ref: Ref{Source: source}}
+	var replaying, at int64
+	err := scan(append([]any{
+		&p.Ref.ID, text(&p.BizType), text(&p.BizID), text(&p.MessageID), text(&p.Topic),
+		text(&p.Error), &p.Attempts, &p.PayloadBytes, text(&p.Consumer), &p.ExecuteTime, &replaying, &at,
+	}, more...)...)
+	p.Replaying, p.ParkedAt = replaying != 0, utc(at)
+	return p, err
+}
+
+// Page is some parked messages.
+type Page struct {
+	Messages []Parked `json:"messages"`
+	// Next is the [Filter.After] of the next page, if there is one.
+	Next Ref `json:"next,omitzero"`
+}
+
+// List returns up to limit parked messages. limit is at least 1.
+func (s Store) List(ctx context.Context, f Filter, limit int) (Page, error) {
+	page := Page{Messages: []Parked{}}
+	for _, source := range f.sources() {
+		rest, args := s.matching(source, f)
+		err := s.query(ctx, func(scan dbconn.Scan) error {
+			p, err := scanParked(scan, source)
+			page.Messages = append(page.Messages, p)
+			return err
+		}, s.parkedColumns(source)+rest+" LIMIT ?", append(args, limit+1-len(page.Messages))...)
+		if err != nil {
+			return Page{}, err
+		}
+		if len(page.Messages) > limit {
+			return Page{page.Messages[:limit], page.Messages[limit-1].Ref}, nil
+		}
+	}
+	return page, nil
+}
+
+// Refs names all that match now. A bulk change works from this list, so it
+// never touches a message that was parked after the operator agreed.
+func (s Store) Refs(ctx context.Context, f Filter) ([]Ref, error) {
+	refs := []Ref{}
+	for _, source := range f.sources() {
+		rest, args := s.matching(source, f)
+		err := s.query(ctx, func(scan dbconn.Scan) error {
+			refs = append(refs, Ref{Source: source})
+			return scan(&refs[len(refs)-1].ID)
+		}, "SELECT id"+rest, args...)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return refs, nil
+}
+
+// Message is a parked message with its content.
+type Message struct {
+	Parked
+	Metadata []Header   `json:"metadata"`
+	Payload  plain.Text `json:"payload"`
+}
+
+// Header is one entry of a message's metadata.
+type Header struct {
+	Name  plain.Text `json:"name"`
+	Value plain.Text `json:"value"`
+}
+
+// WholePayload asks [Store.Get] to cut nothing.
+const WholePayload = 1<<31 - 2
+
+// Get returns one message with up to payloadBytes of its payload, or [engine.ErrNotFound].
+func (s Store) Get(ctx context.Context, ref Ref, payloadBytes int) (Message, error) {
+	m := Message{Metadata: []Header{}}
+	var stored []byte
+	err := s.query(ctx, func(scan dbconn.Scan) (err error) {
+		m.Parked, err = scanParked(scan, ref.Source, &stored, text(&m.Payload))
+		return err
+	}, s.parkedColumns(ref.Source)+", metadata, "+clipped("payload", payloadBytes)+s.from(ref.Source)+" AND id = ?", ref.ID)
+	if err := engine.Found(m.Ref.ID, err); err != nil {
+		return m, fmt.Errorf("%s: %w", ref, err)
+	}
+	md, err := wire.DecodeMetadata(stored)
+	if err != nil {
+		// This is why the row was parked, so it is what the operator needs to see.
+		md["(unreadable metadata)"] = string(stored)
+	}
+	for _, name := range slices.Sorted(maps.Keys(md)) {
+		m.Metadata = append(m.Metadata, Header{plain.Text(name), plain.Text(md[name])})
+	}
+	return m, nil
+}
+
+// Replay hands a message to the relay.
+func (s Store) Replay(ctx context.Context, ref Ref) error {
+	if ref.Source == Outbox {
+		return outboxdb.Of(s.engine).Retry(ctx, ref.ID)
+	}
+	return deadletter.Of(s.engine).Replay(ctx, ref.ID)
+}
+
+// Discard removes a message for good.
+func (s Store) Discard(ctx context.Context, ref Ref) error {
+	if ref.Source == Outbox {
+		return outboxdb.Of(s.engine).Discard(ctx, ref.ID)
+	}
+	return deadletter.Of(s.engine).Discard(ctx, ref.ID)
+}
