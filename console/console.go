@@ -1,12 +1,23 @@
-// Package console is a web page for whoever is on call.
+// Package console is a web page for whoever is on call. It charts the outbox and
+// the throughput, traces a bizId, and shows dead letters.
+//
+// It shows payloads and has no login of its own, so serve it behind yours. Its
+// links are relative, which lets it live under any path:
+//
+//	mux.Handle("/ops/", requireLogin(http.StripPrefix("/ops", c)))
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -18,20 +29,45 @@ type Config struct {
 	QueryTimeout time.Duration
 }
 
-// Console is an [http.Handler] that shows one store.
-type Console struct{}
+// Console is an [http.Handler] that shows one store. It is safe for concurrent use.
+type Console struct {
+	cfg     Config
+	store   inspect.Store
+	logger  *slog.Logger
+	origins http.CrossOriginProtection
+	history history
+	// turns keeps a crowd of readers from taking the handlers' connections.
+	turns chan struct{}
+}
+
+const maxConnections = 2
 
 // New returns the console of st. It starts nothing: serve it, and call [Console.Run] beside it.
-func New(st *store.Store, _ Config) (*Console, error) {
+func New(st *store.Store, cfg Config) (*Console, error) {
 	if st == nil {
 		return nil, errors.New("console: the store is nil")
 	}
-	return &Console{}, nil
+	if cfg.QueryTimeout < 0 {
+		return nil, fmt.Errorf("console: QueryTimeout is %s, and must not be negative", cfg.QueryTimeout)
+	}
+	cfg.QueryTimeout = cmp.Or(cfg.QueryTimeout, 10*time.Second)
+	e := (*engine.Engine)(st)
+	return &Console{cfg: cfg, store: inspect.Of(e), logger: e.Logger(), turns: make(chan struct{}, maxConnections)}, nil
 }
 
-// Run measures the outbox for the charts until ctx ends.
-func (*Console) Run(ctx context.Context) { <-ctx.Done() }
-
-func (*Console) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	http.Error(w, "the console has no pages yet", http.StatusNotImplemented)
+// query runs one request's database work, in its turn and within the timeout.
+func (c *Console) query(ctx context.Context, work func(context.Context) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.QueryTimeout)
+	defer cancel()
+	select {
+	case c.turns <- struct{}{}:
+		defer func() { <-c.turns }()
+		err = work(ctx)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("the database did not answer within %s: %w", c.cfg.QueryTimeout, err)
+	}
+	return err
 }

@@ -1,0 +1,144 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/store"
+)
+
+// change is a request to replay or discard. Its form names the messages, and
+// its query is that of the page to return to.
+type change struct {
+	refs      []inspect.Ref
+	confirmed bool
+	backPage  string
+	backQuery url.Values
+}
+
+func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch change, err error) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
+	if err := r.ParseForm(); err != nil {
+		return ch, badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", maxRequestBytes, err))
+	}
+	names := r.PostForm["ref"]
+	if len(names) == 0 || len(names) > pageSize {
+		return ch, badRequest(fmt.Errorf("select 1 to %d messages, not %d", pageSize, len(names)))
+	}
+	for _, name := range names {
+		ref, err := inspect.ParseRef(name)
+		if err != nil {
+			return ch, badRequest(err)
+		}
+		if !slices.Contains(ch.refs, ref) {
+			ch.refs = append(ch.refs, ref)
+		}
+	}
+	// The page lists the newest first, and replays should keep their first order.
+	slices.SortFunc(ch.refs, func(a, b inspect.Ref) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
+	ch.confirmed = r.PostForm.Get("confirm") == "yes"
+	if id := query.Get("id"); id != "" {
+		ch.backPage, ch.backQuery = "trace", url.Values{"id": {id}}
+		return ch, nil
+	}
+	f, err := parseFilter(query)
+	if err != nil {
+		return ch, badRequest(err)
+	}
+	ch.backPage, ch.backQuery = "dead", filterQuery(f)
+	return ch, nil
+}
+
+func (c *Console) replay(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	ch, err := parseChange(w, r, query)
+	if err != nil {
+		return err
+	}
+	return c.apply(w, r, ch, "replayed", c.store.Replay)
+}
+
+type confirmView struct {
+	Messages      []inspect.Parked
+	Discard, Back string
+}
+
+// discard cannot be undone, so it first shows what would go.
+func (c *Console) discard(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	ch, err := parseChange(w, r, query)
+	if err != nil {
+		return err
+	}
+	if ch.confirmed {
+		return c.apply(w, r, ch, "discarded", c.store.Discard)
+	}
+	v := confirmView{Discard: link("discard", ch.backQuery), Back: link(ch.backPage, ch.backQuery)}
+	if err := c.query(r.Context(), func(ctx context.Context) error {
+		for _, ref := range ch.refs {
+			if m, err := c.store.Get(ctx, ref, 0); err == nil {
+				v.Messages = append(v.Messages, m.Parked)
+			} else if !errors.Is(err, store.ErrNotFound) {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if len(v.Messages) == 0 {
+		return store.ErrNotFound
+	}
+	return c.render(w, http.StatusOK, page{Name: "confirm", Title: "Discard", Body: v})
+}
+
+// apply stops at the first failure. It redirects, so that a reload repeats nothing.
+func (c *Console) apply(w http.ResponseWriter, r *http.Request, ch change, verb string, do func(context.Context, inspect.Ref) error) error {
+	var done, gone int
+	if err := c.query(r.Context(), func(ctx context.Context) error {
+		for _, ref := range ch.refs {
+			switch err := do(ctx, ref); {
+			case err == nil:
+				done++
+				c.logger.Info("the console changed a parked message", "change", verb, "ref", ref.String(), "client", r.RemoteAddr)
+			case errors.Is(err, store.ErrNotFound):
+				gone++
+			default:
+				return fmt.Errorf("stopped at %s: %w", ref, err)
+			}
+		}
+		return nil
+	}); err != nil {
+		return fmt.Errorf("%s %d of %d: %w", verb, done, len(ch.refs), err)
+	}
+	for name, n := range map[string]int{verb: done, "gone": gone} {
+		if n > 0 {
+			ch.backQuery.Set(name, strconv.Itoa(n))
+		}
+	}
+	redirect(w, link(ch.backPage, ch.backQuery))
+	return nil
+}
+
+// notice words the result that apply put in the address. It takes only numbers
+// from there, so a link cannot make the page say anything else.
+func notice(query url.Values) string {
+	var sentences []string
+	for _, result := range [...][2]string{
+		{"replayed", "Handed %s to the outbox for the relay to send. Reload to follow."},
+		{"discarded", "Discarded %s."},
+		{"gone", "Skipped %s no longer parked."},
+	} {
+		if n, err := strconv.ParseInt(query.Get(result[0]), 10, 64); err == nil && n > 0 && n <= pageSize {
+			sentences = append(sentences, fmt.Sprintf(result[1], plain.Count(n, "message")))
+		}
+	}
+	return strings.Join(sentences, " ")
+}

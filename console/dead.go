@@ -1,0 +1,74 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+)
+
+const pageSize = 50
+
+type deadView struct {
+	Messages []inspect.Parked
+	Filter   url.Values
+	// Addresses. Newest and Older are empty if there is no such page.
+	Newest, Older, Replay, Discard string
+}
+
+func (c *Console) dead(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	f, err := parseFilter(query)
+	if err != nil {
+		return badRequest(err)
+	}
+	var list inspect.Page
+	if err := c.query(r.Context(), func(ctx context.Context) (err error) {
+		list, err = c.store.List(ctx, f, pageSize)
+		return err
+	}); err != nil {
+		return err
+	}
+	here := filterQuery(f)
+	v := deadView{Messages: list.Messages, Filter: here, Replay: link("replay", here), Discard: link("discard", here)}
+	after := func(ref inspect.Ref) string {
+		f := f
+		f.After = ref
+		return link("dead", filterQuery(f))
+	}
+	if f.After.ID != 0 {
+		v.Newest = after(inspect.Ref{})
+	}
+	if list.Next.ID != 0 {
+		v.Older = after(list.Next)
+	}
+	return c.render(w, http.StatusOK, page{Name: "dead", Title: "Dead letters", Notice: notice(query), Body: v})
+}
+
+func parseFilter(query url.Values) (f inspect.Filter, err error) {
+	f = inspect.Filter{
+		Source: inspect.Source(query.Get("source")), NewestFirst: true,
+		BizID: typed(query.Get("bizId")), Consumer: typed(query.Get("consumer")), Topic: typed(query.Get("topic")), Error: typed(query.Get("error")),
+	}
+	if f.Source != "" && f.Source != inspect.Consumer && f.Source != inspect.Outbox {
+		return f, fmt.Errorf("the source is %.40q, and must be %s or %s", string(f.Source), inspect.Consumer, inspect.Outbox)
+	}
+	if after := query.Get("after"); after != "" {
+		f.After, err = inspect.ParseRef(after)
+	}
+	return f, err
+}
+
+func filterQuery(f inspect.Filter) url.Values {
+	query := url.Values{}
+	for name, value := range map[string]string{"source": string(f.Source), "bizId": f.BizID, "consumer": f.Consumer, "topic": f.Topic, "error": f.Error} {
+		if value != "" {
+			query.Set(name, shown(value))
+		}
+	}
+	if f.After.ID != 0 {
+		query.Set("after", f.After.String())
+	}
+	return query
+}

@@ -1,0 +1,38 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/plain"
+)
+
+type overviewView struct {
+	inspect.Backlog
+	PublishError plain.Text
+	// Failure stands in for the figures. The charts still show what led up to it.
+	Failure plain.Text
+	Charts  []chart
+	Live    bool
+}
+
+func (c *Console) overview(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	v, status := overviewView{Live: query.Has("live")}, http.StatusOK
+	err := c.query(r.Context(), func(ctx context.Context) (err error) {
+		if v.Backlog, err = c.store.Backlog(ctx); err == nil && v.Pending > 0 {
+			v.PublishError, err = c.store.PublishError(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		v.Failure, status = plain.Text(err.Error()), http.StatusServiceUnavailable
+	}
+	v.Charts = c.history.charts()
+	if v.Live {
+		w.Header().Set("Refresh", strconv.Itoa(int(step.Seconds())))
+	}
+	return c.render(w, status, page{Name: "overview", Title: "Overview", Body: v})
+}

@@ -1,0 +1,84 @@
+package console
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"html/template"
+	"net/http"
+	"net/url"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/store"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// Whatever came from a message or a request reaches a template as a
+// [plain.Text], which prints nothing invisible. The template escapes the markup.
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"stamp":     inspect.Stamp,
+	"number":    plain.Number,
+	"count":     plain.Count,
+	"traceLink": traceLink,
+}).ParseFS(assets, "assets/*.html"))
+
+// page is what every template gets.
+type page struct {
+	// Name is the template's.
+	Name         string
+	Title        string
+	Search       string
+	Notice       string
+	AllowChanges bool
+	Body         any
+}
+
+func (c *Console) render(w http.ResponseWriter, status int, p page) error {
+	p.AllowChanges = c.cfg.AllowChanges
+	var out bytes.Buffer
+	if err := templates.ExecuteTemplate(&out, p.Name+".html", p); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = out.WriteTo(w) // it fails only when the reader has left
+	return nil
+}
+
+func (*Console) style(w http.ResponseWriter, _ *http.Request, _ url.Values) error {
+	css, err := assets.ReadFile("assets/style.css")
+	if err == nil {
+		w.Header().Set("Content-Type", "text/css; charset=utf-8")
+		_, _ = w.Write(css)
+	}
+	return err
+}
+
+// refusedError is the fault of a request. Any other error is the store's.
+type refusedError struct {
+	status int
+	why    string
+}
+
+func (e *refusedError) Error() string { return e.why }
+
+func refuse(status int, why string) error { return &refusedError{status, why} }
+
+func badRequest(err error) error { return refuse(http.StatusBadRequest, err.Error()) }
+
+func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
+	status := http.StatusServiceUnavailable
+	if refused, ok := errors.AsType[*refusedError](err); ok {
+		status = refused.status
+	} else if errors.Is(err, store.ErrNotFound) {
+		status, err = http.StatusNotFound, errors.New("that message is not parked: it may have been replayed or discarded")
+	} else if r.Context().Err() == nil {
+		c.logger.Warn("a console request failed", "path", r.URL.Path, "error", err)
+	}
+	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Body: plain.Text(err.Error())}); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}

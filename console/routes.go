@@ -1,0 +1,86 @@
+package console
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+)
+
+// A route returns the error that it has not answered.
+type route struct {
+	method string
+	serve  func(*Console, http.ResponseWriter, *http.Request, url.Values) error
+}
+
+// Every route is one segment deep, so that a relative link works from any page.
+// A ServeMux would redirect to absolute paths, which lose a stripped prefix.
+var routes = map[string]route{
+	"":          {http.MethodGet, (*Console).overview},
+	"trace":     {http.MethodGet, (*Console).trace},
+	"dead":      {http.MethodGet, (*Console).dead},
+	"message":   {http.MethodGet, (*Console).message},
+	"payload":   {http.MethodGet, (*Console).payload},
+	"style.css": {http.MethodGet, (*Console).style},
+	"replay":    {http.MethodPost, (*Console).replay},
+	"discard":   {http.MethodPost, (*Console).discard},
+}
+
+// maxRequestBytes bounds a query string, and a form.
+const maxRequestBytes = 16 << 10
+
+func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	// The pages have no script, so none that a message might bring can run.
+	h.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Cross-Origin-Resource-Policy", "same-origin")
+	// Under no-referrer a browser would send our own forms with "Origin: null".
+	h.Set("Referrer-Policy", "same-origin")
+	h.Set("Cache-Control", "no-store")
+	if err := c.dispatch(w, r); err != nil {
+		c.fail(w, r, err)
+	}
+}
+
+func (c *Console) dispatch(w http.ResponseWriter, r *http.Request) error {
+	name := strings.TrimPrefix(r.URL.Path, "/")
+	route, ok := routes[name]
+	switch {
+	case !ok:
+		return refuse(http.StatusNotFound, "There is no such page. A console under a path needs http.StripPrefix.")
+	case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+		w.Header().Set("Allow", route.method)
+		return refuse(http.StatusMethodNotAllowed, "This address takes only "+route.method+".")
+	case len(r.URL.RawQuery) > maxRequestBytes:
+		return refuse(http.StatusRequestURITooLong, fmt.Sprintf("The query is over %d bytes.", maxRequestBytes))
+	case route.method == http.MethodPost && !c.cfg.AllowChanges:
+		return refuse(http.StatusForbidden, "This console is read-only.")
+	case c.origins.Check(r) != nil:
+		return refuse(http.StatusForbidden, "The request came from another site, so nothing was changed.")
+	}
+	// From /ops, the links would resolve against / and not /ops/.
+	if asked, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && strings.HasPrefix(asked, "/") && !strings.HasSuffix(asked, "/") {
+		redirect(w, "./"+path.Base(asked)+"/")
+		return nil
+	}
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return badRequest(err)
+	}
+	return route.serve(c, w, r, query)
+}
+
+// redirect keeps the address relative, which [http.Redirect] does not.
+func redirect(w http.ResponseWriter, to string) {
+	w.Header().Set("Location", to)
+	w.WriteHeader(http.StatusSeeOther)
+}
+
+func link(page string, query url.Values) string {
+	if len(query) == 0 {
+		return page
+	}
+	return page + "?" + query.Encode()
+}
