@@ -1,0 +1,181 @@
+package oncetest
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/store"
+)
+
+// Check fails the test unless msg takes effect exactly once. h is the bare
+// handler, with no guard around it. In turn:
+//
+//  1. h runs and then fails. Nothing may be left of it.
+//  2. Several copies of msg arrive at once. One must be applied, and change the
+//     state or the outbox.
+//  3. Its ack is lost, so msg comes again. Nothing may change.
+//  4. Its producer sends it again, under a new UUID unless the UUID is its id.
+//     Nothing may change.
+//
+// Afterwards msg has been applied once, so assert on its effects as usual.
+func (k *Kit) Check(h message.HandlerFunc, msg *message.Message, state State) {
+	k.tb.Helper()
+	if h == nil || msg == nil || state == nil {
+		k.tb.Fatalf("oncetest: a check needs a handler, a message and a state, and one is nil")
+	}
+	rig, err := k.newRig()
+	k.must(err, "start a router")
+	defer rig.close()
+	id, err := k.cfg.ID(rig.copyOf(msg.Context(), msg))
+	k.must(err, "find the message's id")
+	if id == "" {
+		k.tb.Fatalf("oncetest: %s", noID)
+	}
+
+	c := &check{Kit: k, rig: rig, handler: recovering(h), msg: msg, state: state, settled: k.snapshot(state)}
+	c.step = "before any message"
+	c.requireSettled(unsteadyState)
+	c.failAfterWrites()
+	c.applyConcurrently()
+	c.repeat("after a lost ack", msg)
+	resent := msg.CopyWithContext()
+	if id != msg.UUID {
+		resent.UUID = watermill.NewUUID()
+	}
+	c.repeat("after the producer sent the message again", resent)
+}
+
+// CheckConsumer is [Kit.Check] for a handler that returns no messages.
+func (k *Kit) CheckConsumer(h message.NoPublishHandlerFunc, msg *message.Message, state State) {
+	k.tb.Helper()
+	var adapted message.HandlerFunc
+	if h != nil {
+		adapted = func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) }
+	}
+	k.Check(adapted, msg, state)
+}
+
+// check is the state of one call of Check.
+type check struct {
+	*Kit
+	rig     *rig
+	handler message.HandlerFunc
+	msg     *message.Message
+	state   State
+
+	step string
+	// settled is what the state must be when no message should have changed it.
+	settled snapshot
+}
+
+var errInjected = errors.New("oncetest: a failure after the handler's writes")
+
+// firstPatience is how long a handler runs before it is suspected of waiting for
+// a lock of its own transaction.
+const firstPatience = 200 * time.Millisecond
+
+// failAfterWrites also ends the transaction under a handler that is slow. A write
+// outside it may be waiting for its locks, as any does on SQLite, and then goes
+// through and shows. A handler that is only slow runs again, with more time.
+func (c *check) failAfterWrites() {
+	c.tb.Helper()
+	c.step = "after the handler ran and its transaction was rolled back"
+	commits := c.commits()
+	for patience := firstPatience; ; patience *= 4 {
+		var cutShort atomic.Bool
+		err := c.rig.deliver(c.msg, func(msg *message.Message) ([]*message.Message, error) {
+			tx, err := store.Tx(msg.Context())
+			if err != nil {
+				return nil, err
+			}
+			if patience < c.cfg.Timeout {
+				defer time.AfterFunc(patience, func() {
+					cutShort.Store(true)
+					_ = tx.Rollback()
+				}).Stop()
+			}
+			_, err = c.handler(msg)
+			return nil, cmp.Or(err, errInjected)
+		})
+		broken := errors.Is(err, oncemill.ErrBrokenTx) && !cutShort.Load()
+		if broken || errors.Is(err, errTimedOut) {
+			c.requireSuccess(err)
+		}
+		c.requireSettled(outsideWrite)
+		if c.commits() != commits {
+			c.fail(outsideWrite + "\nThe state does not show the write, but the database saw it commit.")
+		}
+		if !cutShort.Load() {
+			if !errors.Is(err, errInjected) {
+				c.requireSuccess(err)
+			}
+			return
+		}
+	}
+}
+
+const copies = 4
+
+func (c *check) applyConcurrently() {
+	c.tb.Helper()
+	c.step = "after several copies arrived at once"
+	before := c.applied.Load()
+	var errs [copies]error
+	var delivering sync.WaitGroup
+	for i := range copies {
+		delivering.Go(func() { errs[i] = c.rig.deliver(c.msg, c.handler) })
+	}
+	delivering.Wait()
+	if c.applied.Load()-before > 1 {
+		c.fail(unsteadyID)
+	}
+	c.requireSuccess(cmp.Or(errs[:]...))
+	now := c.snapshot(c.state)
+	if now == c.settled {
+		c.fail(noEffect + "\nstate:\n" + now.String())
+	}
+	c.settled = now
+}
+
+func (c *check) repeat(step string, msg *message.Message) {
+	c.tb.Helper()
+	c.step = step
+	before := c.applied.Load()
+	err := c.rig.deliver(msg, c.handler)
+	if c.applied.Load() != before {
+		c.fail(unsteadyID)
+	}
+	c.requireSuccess(err)
+	c.requireSettled(lateChange)
+}
+
+func (c *check) requireSettled(explanation string) {
+	c.tb.Helper()
+	if now := c.snapshot(c.state); now != c.settled {
+		c.fail(explanation + "\nwant:\n" + c.settled.String() + "\nhave:\n" + now.String())
+	}
+}
+
+func (c *check) requireSuccess(err error) {
+	c.tb.Helper()
+	switch {
+	case errors.Is(err, errTimedOut):
+		c.fail(tooSlow)
+	case errors.Is(err, oncemill.ErrBrokenTx):
+		c.fail(brokenTx + "\nerror: " + err.Error())
+	case err != nil:
+		c.fail(handlerFailed + "\nerror: " + err.Error())
+	}
+}
+
+func (c *check) fail(explanation string) {
+	c.tb.Helper()
+	c.tb.Fatalf("oncetest: %s: %s", c.step, explanation)
+}

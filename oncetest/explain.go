@@ -1,0 +1,34 @@
+package oncetest
+
+// Each explanation says what was seen, why it matters, and what to do.
+const (
+	outsideWrite = `the handler writes outside the guard's transaction.
+That write stays when the message fails, and happens again at each retry.
+Write through store.Tx(msg.Context()), not through a *sql.DB or a transaction of your own.
+Return messages or add them to the outbox, rather than publishing them to the broker.
+An effect that no database can roll back, such as an HTTP call, needs an idempotency key at the other end.`
+
+	noEffect = `the message was acked, and neither the state nor the outbox changed.
+If the handler remembers messages that it has seen, remove that: after a failure it skips the retry, and the message is lost.
+If it ignores an error, return it. Otherwise, make the state read what the handler writes.`
+
+	brokenTx = `the handler broke the guard's transaction.
+Leave Commit, Rollback and schema changes out of the handler, and return every error that the transaction gives.`
+
+	handlerFailed = `the handler failed.
+It must accept the message, also when an earlier run was rolled back.`
+
+	tooSlow = `the handler did not return within Config.Timeout.
+A query outside the guard's transaction can wait for ever for that transaction's locks: use store.Tx(msg.Context()).`
+
+	unsteadyID = `the message was applied twice, because its copies have different ids.
+Config.ID must give every repeat the same id. Take it from the business operation, never from a clock or a delivery.`
+
+	lateChange = `the state changed, although the guard skipped the handler.
+Something that the handler started, such as a goroutine, outlived its transaction. Finish all work before returning.`
+
+	unsteadyState = `the state differs between two reads.
+Leave out clocks and counters that change by themselves, and sort what has no order.`
+
+	noID = "the message has no id, so its repeats cannot be told from new messages: give it a bizId header"
+)
