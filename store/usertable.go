@@ -2,11 +2,13 @@ package store
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
@@ -73,11 +75,12 @@ func (t userTable) quote(field string, parts ...string) (string, error) {
 
 // lock reads the guarding column's latest value, and keeps it so until tx ends.
 func (t userTable) lock(ctx context.Context, tx *engine.Tx, id, dest any) error {
+	var found any
 	rows := 0
 	err := tx.Query(ctx, func(scan dbconn.Scan) error {
 		rows++
-		return scan(dest)
-	}, t.sql.Placeholders("SELECT "+t.column+" FROM "+t.name+" WHERE "+t.id+" = ? LIMIT 2"+t.sql.ForUpdate()), id)
+		return scan(&found, dest)
+	}, t.sql.Placeholders("SELECT "+t.id+", "+t.column+" FROM "+t.name+" WHERE "+t.id+" = ? LIMIT 2"+t.sql.ForUpdate()), id)
 	switch {
 	case err != nil:
 		return fmt.Errorf("store: read %s: %w", t.row(id), err)
@@ -86,7 +89,27 @@ func (t userTable) lock(ctx context.Context, tx *engine.Tx, id, dest any) error 
 	case rows > 1:
 		return fmt.Errorf("store: %s is more than one row: IDColumn must be unique", t.row(id))
 	}
+	// MySQL compares text with a number as floats, so "7abc" finds 7, and a long
+	// integer finds its neighbours.
+	given, givenInteger := spell(id)
+	if stored, storedInteger := spell(found); (givenInteger || storedInteger) && given != stored {
+		return oncemill.Permanent(fmt.Errorf("store: %s matches %.80q only by conversion: pass an id of the column's type", t.row(id), stored))
+	}
 	return nil
+}
+
+// spell returns an id as text.
+func spell(id any) (text string, integer bool) {
+	if plain, err := driver.DefaultParameterConverter.ConvertValue(id); err == nil {
+		id = plain
+	}
+	switch id := id.(type) {
+	case []byte:
+		return string(id), false
+	case int64, uint64:
+		integer = true
+	}
+	return fmt.Sprint(id), integer
 }
 
 // update changes a row that lock has found to hold current.
@@ -103,5 +126,6 @@ func (t userTable) update(ctx context.Context, tx *engine.Tx, id, current any, a
 }
 
 func (t userTable) row(id any) string {
-	return fmt.Sprintf("%s %.80q", strings.NewReplacer("`", "", `"`, "").Replace(t.name), fmt.Sprint(id))
+	text, _ := spell(id)
+	return fmt.Sprintf("%s %.80q", strings.NewReplacer("`", "", `"`, "").Replace(t.name), text)
 }
