@@ -2,7 +2,6 @@ package httpidem
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,10 +29,10 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	// RequestURI survives StripPrefix. PostForm stands in for a body that outer
-	// middleware, such as a CSRF check, has already consumed.
-	target := cmp.Or(r.RequestURI, r.URL.RequestURI())
-	fingerprint := wire.Sum([]byte(r.Method), []byte(target), body, []byte(r.PostForm.Encode()))
+	fingerprint, err := fingerprintOf(r, body)
+	if err != nil {
+		return nil, err
+	}
 	return &request{original: r, body: body, key: key, fingerprint: fingerprint}, nil
 }
 
