@@ -1,0 +1,16 @@
+package engine
+
+import (
+	"log/slog"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/schema"
+)
+
+// ForReading returns an engine that must only be read from. Unlike [New] it
+// checks nothing and begins no transaction, so it serves on a replica, and on
+// the damaged schema that an operator is looking into.
+func ForReading(pool dbconn.Pool, d dialect.Dialect, l schema.Layout) *Engine {
+	return &Engine{pool: pool, dialect: d, syntax: d.Syntax(), opts: Options{Layout: l, Logger: slog.Default()}}
+}
