@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/adapters/kafka"
+	"github.com/oncemill/oncemill/adapters/rabbitmq"
+	"github.com/oncemill/oncemill/adapters/rocketmq"
+	"github.com/oncemill/oncemill/internal/services"
+)
+
+// broker is the job's backend through our adapter. It makes the topics of both
+// sides, so they are alike. Each topic has one group, of the same name.
+type broker struct {
+	*adapters.Broker
+	kind   services.Name
+	url    string
+	hosts  []string
+	topics []string
+}
+
+var schemes = map[services.Name]string{services.Kafka: "kafka", services.RabbitMQ: "amqp", services.RocketMQ: "rocketmq"}
+
+// openBroker leaves the number of Kafka partitions to the broker if partitions is 0.
+func (j *job) openBroker(ctx context.Context, window, partitions int) (*broker, error) {
+	rawURL, err := serverURL(j.backend)
+	if err != nil {
+		return nil, err
+	}
+	// Without an address, the stock RocketMQ client would ask a public host for one.
+	u, err := url.Parse(rawURL)
+	if err != nil || u.Scheme != schemes[j.backend] || slices.Contains(strings.Split(u.Host, ","), "") {
+		return nil, fmt.Errorf("%s must look like %s://host:port", j.backend.Variable(), schemes[j.backend])
+	}
+	cfg := adapters.Config{URL: rawURL, MaxInFlight: window, Logger: j.log}
+	if j.backend == services.Kafka && partitions > 0 {
+		cfg.Options = map[string]string{"partitions": strconv.Itoa(partitions)}
+	}
+	b := &broker{kind: j.backend, url: rawURL, hosts: strings.Split(u.Host, ",")}
+	if b.Broker, err = adapters.Open(ctx, cfg, kafka.Driver(), rabbitmq.Driver(), rocketmq.Driver()); err != nil {
+		return nil, err
+	}
+	j.onClose(func(context.Context) error { return errors.Join(b.Close(), b.dropTopics()) })
+	return b, nil
+}
+
+func (b *broker) newTopic(ctx context.Context) (string, error) {
+	topic := freshName()
+	if err := b.Declare(ctx, topic, topic); err != nil {
+		return "", err
+	}
+	b.topics = append(b.topics, topic)
+	return topic, nil
+}
+
+// queueOf is the RabbitMQ adapter's name for a topic's queue.
+func queueOf(topic string) string { return topic + ":" + topic }
+
+// dropTopics leaves RocketMQ's, whose messages stay in its one log whatever is deleted.
+func (b *broker) dropTopics() error {
+	var errs []error
+	switch b.kind {
+	case services.Kafka:
+		admin, err := sarama.NewClusterAdmin(b.hosts, stockSarama(sarama.NewConfig()))
+		if err != nil {
+			return err
+		}
+		defer admin.Close()
+		for _, topic := range b.topics {
+			errs = append(errs, admin.DeleteTopic(topic))
+		}
+	case services.RabbitMQ:
+		conn, err := amqp091.Dial(b.url)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		ch, err := conn.Channel()
+		if err != nil {
+			return err
+		}
+		for _, topic := range b.topics {
+			_, err := ch.QueueDelete(queueOf(topic), false, false, false)
+			errs = append(errs, err, ch.ExchangeDelete(topic, false, false))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// checkTopic is the ledger check of a relay: it reads the topic, which must hold each of sent once.
+// A copy that comes too late for it fails the next round's.
+func (b *broker) checkTopic(ctx context.Context, topic string, sent []string, quiet time.Duration) error {
+	sub := b.Subscriber(topic)
+	messages, err := sub.Subscribe(ctx, topic)
+	if err != nil {
+		return err
+	}
+	found := make([]string, 0, len(sent))
+	silence := time.NewTimer(quiet)
+	defer silence.Stop()
+	for {
+		select {
+		case msg, ok := <-messages:
+			if !ok {
+				return errors.Join(errors.New("the subscription ended"), ctx.Err(), sub.Close())
+			}
+			found = append(found, msg.UUID)
+			msg.Ack()
+			if len(found) >= len(sent) {
+				quiet = 20 * time.Millisecond
+			}
+			silence.Reset(quiet)
+		case <-silence.C:
+			return errors.Join(audit(sent, found), sub.Close())
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/services"
+)
+
+// targets holds the ratio that each comparison is meant to reach.
+var targets = map[string]float64{
+	"guard": 0.8, "group": 3, "group-vs-unguarded": 2, "batch": 12, "hot": 1.5,
+	"cached": 3, "relay": 8, "consume": 2.5, "large": 0.8, "pruning": 0.7,
+}
+
+// suite is measurements that share their set-up.
+type suite struct {
+	names    []string
+	backends []services.Name
+	run      func(context.Context, *job) error
+}
+
+var (
+	databases = []services.Name{services.Postgres, services.MySQL}
+	brokers   = []services.Name{services.Kafka, services.RabbitMQ, services.RocketMQ}
+)
+
+// The suites that fill big tables come last, since a server goes on writing for a while afterwards.
+var suites = []suite{
+	{[]string{"guard", "group", "group-vs-unguarded", "batch"}, databases, runModes},
+	{[]string{"hot"}, databases, runHot},
+	{[]string{"cached"}, databases, runCached},
+	{[]string{"relay"}, []services.Name{services.RabbitMQ, services.Kafka}, runRelay},
+	{[]string{"relay-rate"}, []services.Name{services.RocketMQ}, runRelayRate},
+	{[]string{"consume"}, brokers, runConsume},
+	{[]string{"latency"}, brokers, runLatency},
+	{[]string{"large", "pruning"}, databases, runRecords},
+	{[]string{"claim-pending", "claim-delayed", "claim-held"}, databases, runClaims},
+}
+
+func allNames() (names []string) {
+	for _, s := range suites {
+		names = append(names, s.names...)
+	}
+	return names
+}
+
+func allBackends() (names []string) {
+	for _, backend := range slices.Concat(databases, brokers) {
+		names = append(names, string(backend))
+	}
+	return names
+}
+
+// runSuites goes on after a suite fails, so that one server's trouble costs no other figure.
+func runSuites(ctx context.Context, opts options, stdout, stderr io.Writer) error {
+	out := &printer{w: stdout, opts: opts}
+	var errs []error
+	chosen := false
+	for _, s := range suites {
+		for _, backend := range s.backends {
+			j := newJob(opts, backend, out, stderr)
+			names := slices.DeleteFunc(slices.Clone(s.names), func(name string) bool { return !j.wants(name) })
+			if len(names) == 0 || !slices.Contains(opts.backends, string(backend)) {
+				continue
+			}
+			chosen = true
+			start := time.Now()
+			if err := errors.Join(s.run(ctx, j), j.close()); err != nil {
+				errs = append(errs, fmt.Errorf("%v on %s: %w", names, backend, err))
+				say(stderr, "%v on %s failed; the cause is given at the end", names, backend)
+			}
+			j.progress("%v took %.1fs", names, time.Since(start).Seconds())
+			if ctx.Err() != nil {
+				return errors.Join(append(errs, ctx.Err())...)
+			}
+		}
+	}
+	if !chosen {
+		return errors.New("nothing that -only names runs on a backend that -backend names")
+	}
+	return errors.Join(append(errs, out.err)...)
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+)
+
+// tally times a backlog from when its first message is picked up until each has
+// been dealt with, which leaves out connecting and joining a group.
+type tally struct {
+	want  int
+	begun sync.Once
+	watch stopwatch
+	ended chan struct{}
+
+	mu   sync.Mutex
+	seen map[string]struct{}
+	got  sample
+	err  error
+}
+
+func newTally(want int) *tally {
+	return &tally{want: want, ended: make(chan struct{}), seen: make(map[string]struct{}, want)}
+}
+
+// count deals with one message by calling handle. An error ends the round.
+func (t *tally) count(id string, handle func() error) error {
+	t.begun.Do(func() { t.watch = startWatch() })
+	err := handle()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err != nil || len(t.seen) == t.want {
+		return err
+	}
+	if t.seen[id], t.err = struct{}{}, err; err != nil || len(t.seen) == t.want {
+		t.got = t.watch.stop(t.want)
+		close(t.ended)
+	}
+	return err
+}
+
+func (t *tally) wait(ctx context.Context) (sample, error) {
+	select {
+	case <-t.ended:
+		return t.got, t.err
+	case <-ctx.Done():
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return sample{}, fmt.Errorf("%d of %d messages came: %w", len(t.seen), t.want, ctx.Err())
+	}
+}
