@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -20,10 +21,15 @@ type Text string
 func (t Text) String() string {
 	s := string(t)
 	if s == "" || s[0] == '"' || strings.TrimSpace(s) != s || !utf8.ValidString(s) ||
-		strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(s)
+		strings.ContainsFunc(s, func(r rune) bool { return !visible(r) }) {
+		return Text(strconv.Quote(s)).Block()
 	}
 	return s
+}
+
+// visible also refuses the letters and marks that are drawn as nothing.
+func visible(r rune) bool {
+	return strconv.IsPrint(r) && (r < utf8.RuneSelf || !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector))
 }
 
 // Block keeps line feeds and tabs, and escapes all else that is not visible.
@@ -31,10 +37,10 @@ func (t Text) Block() string {
 	var out strings.Builder
 	for s := string(t); s != ""; {
 		r, size := utf8.DecodeRuneInString(s)
-		if r == '\n' || r == '\t' || (strconv.IsPrint(r) && (r != utf8.RuneError || size > 1)) {
+		if r == '\n' || r == '\t' || (visible(r) && (r != utf8.RuneError || size > 1)) {
 			out.WriteString(s[:size])
 		} else {
-			quoted := strconv.Quote(s[:size])
+			quoted := strconv.QuoteToASCII(s[:size])
 			out.WriteString(quoted[1 : len(quoted)-1])
 		}
 		s = s[size:]
@@ -65,7 +71,7 @@ func (t Text) MarshalJSON() ([]byte, error) {
 			out = append(out, '\\', byte(r))
 		case r == '\n':
 			out = append(out, `\n`...)
-		case strconv.IsPrint(r):
+		case visible(r):
 			out = utf8.AppendRune(out, r)
 		default:
 			for _, unit := range utf16.AppendRune(nil, r) {

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/store"
+	"github.com/oncemill/oncemill/store/sqlite"
+)
+
+// access is the most that a command may do to a database.
+type access int
+
+const (
+	reading access = iota
+	writing
+	creating
+)
+
+// database is a pool that has answered.
+type database struct {
+	*sql.DB
+	dialect store.Dialect
+}
+
+func (db database) pool() dbconn.Pool     { return dbconn.FromDB(db.DB) }
+func (db database) impl() dialect.Dialect { return dialect.Handle(db.dialect).Unwrap() }
+
+// pingLimit ends the wait for a server that accepts a connection and says nothing.
+const pingLimit = 30 * time.Second
+
+// connect opens a database until the command ends.
+func (a *app) connect(ctx context.Context, rawURL string, mode access) (database, error) {
+	if rawURL == "" {
+		return database{}, usagef("no database: pass --db URL, set ONCEMILL_DATABASE_URL, or give a --config file with database.url")
+	}
+	db, err := openDatabase(rawURL, mode)
+	if err != nil {
+		return db, err
+	}
+	a.opened = append(a.opened, db)
+	ctx, cancel := context.WithTimeout(ctx, pingLimit)
+	defer cancel()
+	if err := db.PingContext(ctx); err != nil {
+		return db, exitf(exitUnreachable, "cannot connect to the database: %w", err)
+	}
+	return db, nil
+}
+
+func openDatabase(rawURL string, mode access) (db database, err error) {
+	path, isFile := strings.CutPrefix(rawURL, "sqlite:")
+	path = strings.TrimPrefix(path, "//")
+	if isFile && path != "" && mode != creating {
+		// SQLite would answer a mistyped path with a new, empty database.
+		if _, err := os.Stat(path); err != nil {
+			return db, exitf(exitUnreachable, "cannot open the database: %w", err)
+		}
+	}
+	if isFile && path != "" && mode == reading {
+		// The store's own way of opening a file changes its journal mode.
+		db.dialect = sqlite.Dialect()
+		db.DB, err = sql.Open("sqlite", "file:"+url.PathEscape(path)+"?_pragma=busy_timeout(30000)&_pragma=query_only(1)")
+	} else {
+		db.DB, db.dialect, err = dburl.Open(rawURL)
+	}
+	if err != nil {
+		return db, usagef("%w", err)
+	}
+	return db, nil
+}
+
+func (a *app) readMeta(ctx context.Context, db database) (schema.Meta, error) {
+	if err := db.impl().CheckSession(ctx, db.pool()); err != nil {
+		return schema.Meta{}, err
+	}
+	return schema.ReadMeta(ctx, db.pool(), db.impl(), schema.Layout{Prefix: a.settings.prefix})
+}
+
+// currentMeta refuses a database that this build cannot read rightly.
+func (a *app) currentMeta(ctx context.Context, db database) (schema.Meta, error) {
+	meta, err := a.readMeta(ctx, db)
+	switch {
+	case err != nil:
+	case meta.Version == 0:
+		err = fmt.Errorf("the database has no table %s: run oncemill migrate, or check the URL and --table-prefix",
+			schema.Layout{Prefix: a.settings.prefix}.Meta())
+	case meta.Version < schema.Version:
+		err = fmt.Errorf("the schema is version %d, and this build needs %d: run oncemill migrate", meta.Version, schema.Version)
+	case meta.Version > schema.Version:
+		err = fmt.Errorf("the schema is version %d, newer than this build's %d: upgrade this program", meta.Version, schema.Version)
+	}
+	return meta, err
+}
+
+// openStore never migrates, and takes the number of shards from the database.
+// For reading it checks no more than the version, so that it works on a replica
+// and on a damaged schema.
+func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Observer) (*store.Store, error) {
+	db, err := a.connect(ctx, a.settings.url, mode)
+	if err != nil {
+		return nil, err
+	}
+	meta, err := a.currentMeta(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	if meta.ReshardTo != 0 {
+		return nil, fmt.Errorf("the move to %d shards is unfinished: wait for it, or run oncemill reshard --shards %[1]d", meta.ReshardTo)
+	}
+	if mode == reading {
+		layout, err := schema.NewLayout(a.settings.prefix, meta.Shards)
+		return (*store.Store)(engine.ForReading(db.pool(), db.impl(), layout)), err
+	}
+	st, err := store.New(ctx, db.DB, db.dialect, store.Config{
+		TablePrefix: a.settings.prefix, Shards: meta.Shards, SkipMigrations: true, Logger: a.log, Observer: observer,
+	})
+	if err != nil {
+		return nil, rewordedError{err}
+	}
+	return st, nil
+}
+
+func (a *app) openView(ctx context.Context, mode access) (inspect.Store, error) {
+	st, err := a.openStore(ctx, mode, nil)
+	return inspect.Of((*engine.Engine)(st)), err
+}

@@ -1,0 +1,217 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/store"
+)
+
+// change is replay or discard.
+type change struct {
+	verb, past string
+	// question takes the number of messages.
+	question string
+	// final is set if the change cannot be undone, and so is confirmed even for one REF.
+	final bool
+	apply func(inspect.Store, context.Context, inspect.Ref) error
+	// next says what follows the change.
+	next string
+}
+
+type changeFlags struct {
+	consent
+	filter inspect.Filter
+	all    bool
+}
+
+type changeResult struct {
+	Action  string        `json:"action"`
+	DryRun  bool          `json:"dryRun"`
+	Matched []inspect.Ref `json:"matched"`
+	Changed int64         `json:"changed"`
+	// Gone counts those that were applied or removed meanwhile.
+	Gone   int64           `json:"gone"`
+	Failed []changeFailure `json:"failed"`
+}
+
+type changeFailure struct {
+	Ref   inspect.Ref `json:"ref"`
+	Error plain.Text  `json:"error"`
+}
+
+const (
+	previewRows = 10
+	// maxFailures ends a bulk change whose trouble is not that of a few messages.
+	maxFailures = 10
+)
+
+func (a *app) deadReplayCommand() *cobra.Command {
+	return a.changeCommand(change{
+		verb: "replay", past: "Replayed", question: "Replay %s?", apply: inspect.Store.Replay,
+		next: "A relay must be running to send them. A dead letter stays listed until its consumer has applied it.",
+	}, &cobra.Command{
+		Short: "Send messages again, through the outbox",
+		Long: `Hand messages to the relay, which must be running.
+
+A dead letter goes to its topic again, addressed to the consumer that parked it.
+That consumer applies it once, however often it is replayed, and then removes the
+letter. A parked outbox row gets all its attempts back.`,
+		Example: `  oncemill dead replay d12
+  oncemill dead replay --consumer deduct-stock --error timeout --dry-run
+  oncemill dead replay --all --yes`,
+	})
+}
+
+func (a *app) deadDiscardCommand() *cobra.Command {
+	return a.changeCommand(change{
+		verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, apply: inspect.Store.Discard,
+	}, &cobra.Command{
+		Short: "Delete messages without applying them",
+		Long: `Delete messages for good. Discarding a parked outbox row lets the later messages
+of its key go on without it. A replay that is already on its way is not recalled.`,
+		Example: `  oncemill dead discard d12 o7
+  oncemill dead discard --topic test-orders --yes`,
+	})
+}
+
+func (a *app) changeCommand(c change, cmd *cobra.Command) *cobra.Command {
+	var o changeFlags
+	cmd.Use = c.verb + " {REF... | FILTER... | --all}"
+	cmd.ValidArgsFunction = a.completeRefs
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return a.changeDead(ctx, c, o, args) })
+	addFilterFlags(cmd, &o.filter)
+	cmd.Flags().BoolVar(&o.all, "all", false, "every dead letter and parked row")
+	o.addFlags(cmd)
+	return cmd
+}
+
+func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []string) error {
+	named, err := o.named(args)
+	if err != nil {
+		return err
+	}
+	view, err := a.openView(ctx, o.access())
+	if err != nil {
+		return err
+	}
+	refs, preview, err := choose(ctx, view, named, o.filter)
+	if err != nil {
+		return err
+	}
+	result := changeResult{Action: c.verb, DryRun: o.dryRun, Matched: refs, Failed: []changeFailure{}}
+	count := plain.Count(int64(len(refs)), "message")
+	writePreview := func(w io.Writer) {
+		writeParked(w, preview)
+		if more := len(refs) - len(preview); more > 0 {
+			fmt.Fprintf(w, "and %s more\n", plain.Number(int64(more)))
+		}
+	}
+	if o.dryRun {
+		return a.print(result, func(w io.Writer) {
+			writePreview(w)
+			fmt.Fprintf(w, "Would %s %s.\n", c.verb, count)
+		})
+	}
+	if len(refs) > 0 && (c.final || len(named) != 1) {
+		if a.inTerminal && !o.yes {
+			writePreview(a.err)
+		}
+		if err := a.confirm(ctx, o.consent, fmt.Sprintf(c.question, count)); err != nil {
+			return err
+		}
+	}
+	a.applyChange(ctx, view, c, &result)
+	return a.reportChange(c, result)
+}
+
+// named parses the REFs, and sees that exactly one way of choosing was used.
+func (o changeFlags) named(args []string) (refs []inspect.Ref, _ error) {
+	ways := 0
+	for _, used := range [...]bool{len(args) > 0, o.filter != inspect.Filter{}, o.all} {
+		if used {
+			ways++
+		}
+	}
+	if ways != 1 {
+		return nil, usagef("choose the messages in one way: by REFs such as d12, by filters such as --biz-id, or with --all")
+	}
+	for _, arg := range args {
+		ref, err := parseRef(arg)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(refs, ref) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs, nil
+}
+
+// choose fixes the list before anything is asked, so a message that is parked
+// while the question is open is left alone.
+func choose(ctx context.Context, view inspect.Store, named []inspect.Ref, filter inspect.Filter) (refs []inspect.Ref, preview []inspect.Parked, err error) {
+	if len(named) == 0 {
+		if refs, err = view.Refs(ctx, filter); err != nil {
+			return nil, nil, err
+		}
+		page, err := view.List(ctx, filter, min(max(len(refs), 1), previewRows))
+		return refs, page.Messages, err
+	}
+	for _, ref := range named {
+		m, err := view.Get(ctx, ref, 1)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%w, so nothing was changed", rewordedError{err})
+		}
+		if len(preview) < previewRows {
+			preview = append(preview, m.Parked)
+		}
+	}
+	return named, preview, nil
+}
+
+// applyChange goes in order, which keeps the order of the letters of one key.
+func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, result *changeResult) {
+	advance, done := a.progress(c.verb, int64(len(result.Matched)))
+	defer done()
+	for _, ref := range result.Matched {
+		if ctx.Err() != nil || len(result.Failed) == maxFailures {
+			return
+		}
+		switch err := c.apply(view, ctx, ref); {
+		case err == nil:
+			result.Changed++
+		case errors.Is(err, store.ErrNotFound):
+			result.Gone++
+		default:
+			result.Failed = append(result.Failed, changeFailure{ref, plain.Text(rewordedError{err}.Error())})
+		}
+		advance(1)
+	}
+}
+
+func (a *app) reportChange(c change, result changeResult) error {
+	err := a.print(result, func(w io.Writer) {
+		fmt.Fprintf(w, "%s %s.\n", c.past, plain.Count(result.Changed, "message"))
+		if result.Gone > 0 {
+			fmt.Fprintf(w, "%s had gone meanwhile.\n", plain.Count(result.Gone, "message"))
+		}
+		for _, f := range result.Failed {
+			fmt.Fprintf(w, "%s failed: %s\n", f.Ref, hanging(f.Error, "  "))
+		}
+	})
+	if result.Changed > 0 && c.next != "" {
+		a.note("%s", c.next)
+	}
+	if left := int64(len(result.Matched)) - result.Changed - result.Gone; left > 0 {
+		return fmt.Errorf("the %s is unfinished, with %s left", c.verb, plain.Count(left, "message"))
+	}
+	return err
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/plain"
+)
+
+// shownPayloadBytes keeps a large payload from flooding the terminal.
+const shownPayloadBytes = 16 << 10
+
+func (a *app) deadShowCommand() *cobra.Command {
+	var payloadOnly bool
+	cmd := &cobra.Command{
+		Use:   "show REF",
+		Short: "Show one message with its error, metadata and payload",
+		Example: `  oncemill dead show d12
+  oncemill dead show d12 --payload > order.bin`,
+		Args:              oneArgument("REF"),
+		ValidArgsFunction: a.completeRefs,
+		RunE:              a.action(func(ctx context.Context, args []string) error { return a.showDead(ctx, args[0], payloadOnly) }),
+	}
+	cmd.Flags().BoolVar(&payloadOnly, "payload", false, "write only the whole payload: its exact bytes, or escaped on a terminal")
+	return cmd
+}
+
+func (a *app) showDead(ctx context.Context, name string, payloadOnly bool) error {
+	ref, err := parseRef(name)
+	if err != nil {
+		return err
+	}
+	if payloadOnly && a.flags.json {
+		return usagef("--payload and --json exclude each other; the JSON has the whole payload")
+	}
+	view, err := a.openView(ctx, reading)
+	if err != nil {
+		return err
+	}
+	size := shownPayloadBytes
+	if payloadOnly || a.flags.json {
+		size = inspect.WholePayload
+	}
+	m, err := view.Get(ctx, ref, size)
+	if err != nil {
+		return rewordedError{err}
+	}
+	return a.print(m, func(w io.Writer) {
+		switch {
+		case !payloadOnly:
+			writeMessage(w, m)
+		case a.outTerminal:
+			fmt.Fprintln(w, m.Payload.Block())
+		default:
+			fmt.Fprint(w, string(m.Payload))
+		}
+	})
+}
+
+func writeMessage(w io.Writer, m inspect.Message) {
+	const indent = "    "
+	state := stateOf(m.Parked)
+	fmt.Fprintf(w, "%s %s: %s\n", state, m.Ref, state.Meaning())
+	field := func(name string, value any) { fmt.Fprintf(w, "%s%-12s %v\n", indent, name, value) }
+	field("bizId", m.BizID)
+	field("bizType", m.BizType)
+	if m.ExecuteTime != 0 {
+		field("executeTime", m.ExecuteTime)
+	}
+	if m.Ref.Source == inspect.Consumer {
+		field("consumer", m.Consumer)
+	}
+	field("message", m.MessageID)
+	field("topic", m.Topic)
+	field("attempts", m.Attempts)
+	field("parked", inspect.Stamp(m.ParkedAt)+" UTC")
+
+	fmt.Fprintf(w, "error\n%s%s\nmetadata\n", indent, hanging(m.Error, indent))
+	for _, h := range m.Metadata {
+		fmt.Fprintf(w, "%s%s: %s\n", indent, h.Name, h.Value)
+	}
+	fmt.Fprintf(w, "payload, %s\n%s%s\n", plain.Count(m.PayloadBytes, "byte"), indent, hanging(m.Payload, indent))
+	if rest := m.PayloadBytes - int64(len(m.Payload)); rest > 0 {
+		fmt.Fprintf(w, "and %s, which --payload includes\n", plain.Count(rest, "more byte"))
+	}
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/oncemill/oncemill/internal/doctor"
+	"github.com/oncemill/oncemill/internal/plain"
+)
+
+type doctorFlags struct {
+	table, idColumn string
+	maxLag, timeout span
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	o := doctorFlags{maxLag: span(2 * time.Minute), timeout: span(time.Minute)}
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Look for what could lose, double or stall a message",
+		Long: `Check the database, the broker, the schema, the unique keys, the collation, the
+table engine, the durability settings and the outbox. It only reads, and each
+finding says how to fix it. It exits with 5 if any check fails.
+
+With --table it explains what a hand-made idempotency table can lose.`,
+		Example: `  oncemill doctor --config oncemill.yaml
+  oncemill doctor --table processed_messages --id-column message_id`,
+		Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error { return a.doctor(ctx, o) }),
+	}
+	f := cmd.Flags()
+	f.StringVar(&o.table, "table", "", "examine the hand-made table `NAME` instead of oncemill's own")
+	f.StringVar(&o.idColumn, "id-column", "", "with --table, the `COLUMN` of ids (default biz_id)")
+	f.Var(&o.maxLag, "max-lag", "how long a due outbox row may wait")
+	f.Var(&o.timeout, "timeout", "how long the database's checks may take, and the broker's")
+	return cmd
+}
+
+func (a *app) doctor(ctx context.Context, o doctorFlags) error {
+	if o.idColumn != "" && o.table == "" {
+		return usagef("--id-column goes with --table")
+	}
+	var report doctor.Report
+	if err := a.checkDatabase(ctx, o, &report); err != nil {
+		return err
+	}
+	if o.table == "" {
+		a.checkBroker(ctx, o, &report)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := a.print(report, func(w io.Writer) {
+		const indent = "                    "
+		for _, f := range report.Findings {
+			fmt.Fprintf(w, "%-4s  %-12s  %s\n", f.Level, f.Check, hanging(f.Detail, indent))
+			if f.Fix != "" {
+				fmt.Fprintf(w, "%sfix: %s\n", indent, hanging(f.Fix, indent))
+			}
+		}
+	})
+	if faults := report.Count(doctor.Fail); faults > 0 && err == nil {
+		return exitf(exitUnhealthy, "doctor found %s", plain.Count(faults, "fault"))
+	}
+	return err
+}
+
+func (a *app) checkDatabase(ctx context.Context, o doctorFlags, report *doctor.Report) error {
+	limited, cancel := context.WithTimeout(ctx, time.Duration(o.timeout))
+	defer cancel()
+	db, err := a.connect(limited, a.settings.url, reading)
+	if exitCode(ctx, err) == exitUsage {
+		return err
+	} else if err != nil {
+		report.Add(doctor.Fail, "database", err.Error(), "see that the server is up, and check the URL's address, user, password and database")
+		return nil
+	}
+	report.Add(doctor.OK, "database", db.impl().Syntax().Name+" answers", "")
+	target := doctor.Database{
+		Pool: db.pool(), Dialect: db.impl(), Prefix: a.settings.prefix, Shards: a.settings.shards, MaxLag: time.Duration(o.maxLag),
+	}
+	if o.table != "" {
+		report.Handmade(limited, target, o.table, o.idColumn)
+	} else {
+		report.Store(limited, target)
+	}
+	return nil
+}
+
+func (a *app) checkBroker(ctx context.Context, o doctorFlags, report *doctor.Report) {
+	if !a.settings.hasBroker() {
+		report.Add(doctor.Warn, "broker", "not checked, because none outside this process is named", howToNameABroker)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.timeout))
+	defer cancel()
+	if _, err := a.openBroker(ctx); err != nil {
+		report.Add(doctor.Fail, "broker", err.Error(), "see that the broker is up, and check its URL, credentials and TLS settings")
+		return
+	}
+	report.Add(doctor.OK, "broker", a.settings.broker.String()+" answers", "")
+}

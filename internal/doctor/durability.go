@@ -1,0 +1,49 @@
+package doctor
+
+import (
+	"context"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+)
+
+// setting is a condition that is true on a server that is set up badly.
+type setting struct {
+	level                Level
+	unsafe, problem, fix string
+}
+
+const forgets = ", so a crash can undo a commit whose message was already acked"
+
+var settings = map[string][]setting{
+	"postgres": {
+		{Fail, "current_setting('fsync') = 'off'", "fsync is off" + forgets, "set fsync = on"},
+		{Fail, "current_setting('synchronous_commit') = 'off'", "synchronous_commit is off" + forgets, "set synchronous_commit = on, for the server, the role and the URL"},
+		{Warn, "current_setting('full_page_writes') = 'off'", "full_page_writes is off, so a power cut can corrupt a page", "set full_page_writes = on, unless the file system never tears a write"},
+		{Warn, "current_setting('transaction_read_only') = 'on'", "the connection is read-only, as on a replica", "point services, the relay and commands that write at the primary"},
+	},
+	"mysql": {
+		{Fail, "@@innodb_flush_log_at_trx_commit <> 1", "innodb_flush_log_at_trx_commit is not 1" + forgets, "run SET PERSIST innodb_flush_log_at_trx_commit = 1"},
+		{Warn, "@@log_bin AND @@sync_binlog <> 1", "sync_binlog is not 1, so after a crash a replica can lack commits", "run SET PERSIST sync_binlog = 1"},
+		{Warn, "CAST(@@innodb_doublewrite AS CHAR) IN ('OFF', '0')", "innodb_doublewrite is off, so a power cut can corrupt a page", "set innodb_doublewrite = ON, unless the file system never tears a write"},
+		{Warn, "@@read_only", "the server is read-only, as a replica is", "point services, the relay and commands that write at the primary"},
+	},
+	// SQLite's other settings belong to each connection, and cannot be seen from here.
+	"sqlite": {
+		{Warn, "(SELECT journal_mode FROM pragma_journal_mode) <> 'wal'", "the file has no write-ahead log, so readers and writers block each other", "open it with sqlite.Open, or run PRAGMA journal_mode = WAL"},
+	},
+}
+
+func (r *Report) durability(ctx context.Context, db Database) {
+	before := len(r.Findings)
+	for _, s := range settings[db.Dialect.Syntax().Name] {
+		var unsafe bool
+		if err := dbconn.QueryRow(ctx, db.Pool, "SELECT "+s.unsafe, nil, &unsafe); err != nil {
+			r.unfinished("durability", err)
+		} else if unsafe {
+			r.Add(s.level, "durability", s.problem, s.fix)
+		}
+	}
+	if len(r.Findings) == before {
+		r.Add(OK, "durability", "no unsafe setting", "")
+	}
+}
