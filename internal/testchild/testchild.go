@@ -1,4 +1,4 @@
-// Package testchild runs part of a test in a second process, for the test to kill.
+// Package testchild runs part of a test in a second process, for the test to kill or signal.
 package testchild
 
 import (
@@ -27,14 +27,19 @@ func Role(name string, run func(args []string) error) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(1)
 	}()
-	fmt.Fprintln(os.Stderr, "the child returned before it was killed:", run(os.Args[1:]))
-	os.Exit(1)
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "the child failed:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
 }
 
-// Hang tells the parent that the child has reached the point to be killed at,
-// and does not return.
+// Reached tells the parent that the child has reached the point it waits for.
+func Reached() { fmt.Println("reached") }
+
+// Hang is [Reached] at the point to be killed at. It does not return.
 func Hang() {
-	fmt.Println("hanging")
+	Reached()
 	time.Sleep(10 * time.Minute)
 	os.Exit(1)
 }
@@ -42,6 +47,17 @@ func Hang() {
 // Start runs the test binary in a role, and returns once it has called [Hang].
 // kill sends it SIGKILL and waits for it to die.
 func Start(tb testing.TB, role string, args ...string) (kill func()) {
+	tb.Helper()
+	end := Launch(tb, role, args...)
+	return func() {
+		tb.Helper()
+		require.EqualError(tb, end(syscall.SIGKILL), "signal: killed")
+	}
+}
+
+// Launch runs the test binary in a role, and returns once it has called
+// [Reached]. end sends it a signal, and returns how it exited.
+func Launch(tb testing.TB, role string, args ...string) (end func(os.Signal) error) {
 	tb.Helper()
 	self, err := os.Executable()
 	require.NoError(tb, err)
@@ -57,10 +73,10 @@ func Start(tb testing.TB, role string, args ...string) (kill func()) {
 	giveUp := time.AfterFunc(2*time.Minute, func() { _ = cmd.Process.Kill() })
 	defer giveUp.Stop()
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	require.Equal(tb, "hanging\n", line, "the child did not reach its point")
-	return func() {
+	require.Equal(tb, "reached\n", line, "the child did not reach its point")
+	return func(signal os.Signal) error {
 		tb.Helper()
-		require.NoError(tb, cmd.Process.Signal(syscall.SIGKILL))
-		require.EqualError(tb, cmd.Wait(), "signal: killed")
+		require.NoError(tb, cmd.Process.Signal(signal))
+		return cmd.Wait()
 	}
 }

@@ -1,0 +1,201 @@
+package middleware_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/store"
+)
+
+// crowd delivers msgs while no transaction can begin, so that most of them
+// share groups.
+func (r *rig) crowd(f *feed, msgs []*message.Message) (results []<-chan bool) {
+	f.mustAck(r.t, order("first")) // grouping starts after one message is applied
+	r.MustExec("DELETE FROM ledger")
+	r.SetMaxOpenConns(1)
+	conn := must(r.Conn(r.t.Context()))
+	for _, msg := range msgs {
+		results = append(results, f.send(msg))
+	}
+	r.SetMaxOpenConns(16)
+	check(conn.Close())
+	return results
+}
+
+func allAcked(t *testing.T, results []<-chan bool) {
+	t.Helper()
+	for i, acked := range results {
+		require.True(t, <-acked, "message %d was nacked", i)
+	}
+}
+
+func (r *rig) largestCommit() (count int) {
+	for _, e := range r.seen(oncemill.EventCommitted) {
+		count = max(count, e.Count)
+	}
+	return count
+}
+
+func TestGroupsShareCommitsAndApplyEachKeyOnce(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{GroupSize: 32})
+		msgs, want := orders(100)
+		msgs = append(msgs, msgs[:60]...)
+		rand.New(rand.NewPCG(3, 4)).Shuffle(len(msgs), func(i, j int) { msgs[i], msgs[j] = msgs[j], msgs[i] })
+		results := r.crowd(r.serve(r.effect), msgs)
+		for i, acked := range results {
+			require.True(t, <-acked)
+			require.Equal(t, 1, r.Count("ledger WHERE entry = ?", []byte(id(msgs[i]))), "acked before its commit")
+		}
+		require.Equal(t, want, r.Ledger())
+		require.Len(t, r.seen(oncemill.EventDuplicate), 60)
+		require.Greater(t, r.largestCommit(), 1)
+		require.LessOrEqual(t, r.largestCommit(), 32)
+	})
+}
+
+func TestABadMemberCostsItsNeighboursNoAttempt(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 1})
+		f := r.serve(func(msg *message.Message) error {
+			if err := r.effect(msg); err != nil {
+				return err
+			}
+			switch id(msg) {
+			case "A-20":
+				return errHandler
+			case "A-30":
+				panic("boom")
+			case "A-40":
+				return r.InTx(msg.Context(), "INSERT INTO ledger VALUES (NULL)")
+			case "A-50":
+				msg.Nack()
+			}
+			return nil
+		})
+		msgs, want := orders(80)
+		allAcked(t, r.crowd(f, msgs))
+		var parked []string
+		for _, letter := range r.deadLetters() {
+			parked = append(parked, letter.Key.BizID)
+			delete(want, letter.Key.BizID)
+		}
+		require.ElementsMatch(t, []string{"A-20", "A-30", "A-40", "A-50"}, parked)
+		require.Equal(t, want, r.Ledger())
+	})
+}
+
+func TestAStuckMemberKeepsNoNeighbourWaiting(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 1, Timeout: 1 << 40})
+		release := make(chan struct{})
+		f := r.serve(func(msg *message.Message) error {
+			err := r.effect(msg)
+			if id(msg) == "A-20" {
+				<-release
+			}
+			return err
+		})
+		msgs, want := orders(40)
+		results := r.crowd(f, msgs)
+		allAcked(t, slices.Concat(results[:20], results[21:]))
+		require.Empty(t, results[20])
+		close(release)
+		require.True(t, <-results[20])
+		require.Equal(t, want, r.Ledger())
+		require.Empty(t, r.deadLetters())
+	}, testdb.Postgres, testdb.MySQL)
+}
+
+func TestGroupsOnHotRowsFinish(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		db.MustExec("CREATE TABLE stock (sku INT PRIMARY KEY, sold INT)")
+		db.MustExec("INSERT INTO stock VALUES (0, 0), (1, 0), (2, 0), (3, 0)")
+		r := newRig(t, db, middleware.Config{GroupSize: 16, MaxAttempts: 1})
+		f := r.serve(func(msg *message.Message) error {
+			return r.InTx(msg.Context(), "UPDATE stock SET sold = sold + 1 WHERE sku = ?", int(msg.UUID[0])%4)
+		})
+		msgs, _ := orders(300)
+		allAcked(t, r.crowd(f, msgs))
+		require.Empty(t, r.deadLetters())
+		var sold int
+		require.NoError(t, db.QueryRow("SELECT sum(sold) FROM stock").Scan(&sold))
+		require.Equal(t, 301, sold)
+	})
+}
+
+func TestAMemberThatCommitsStrandsNoNeighbourInSilence(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 2})
+		f := r.serve(func(msg *message.Message) error {
+			if err := r.effect(msg); err != nil || id(msg) != "A-20" {
+				return err
+			}
+			return must(store.Tx(msg.Context())).Commit()
+		})
+		msgs, _ := orders(40)
+		allAcked(t, r.crowd(f, msgs))
+		ledger, parked := r.Ledger(), map[string]bool{}
+		for _, letter := range r.deadLetters() {
+			parked[letter.Key.BizID] = true
+		}
+		require.True(t, parked["A-20"])
+		for _, msg := range msgs {
+			require.LessOrEqual(t, ledger[id(msg)], 1)
+			require.True(t, ledger[id(msg)] == 1 || parked[id(msg)], "%s is neither applied nor parked", id(msg))
+		}
+	})
+}
+
+func TestABatchIsSplitUntilTheBadMessageIsAlone(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{MaxAttempts: 1})
+		f := newFeed()
+		var largest atomic.Int64
+		r.router.AddMiddleware(r.guard.Stack) // it must leave the batch handler alone
+		r.guard.AddBatchHandler(r.router, "deduct", topic, f, func(ctx context.Context, msgs []*message.Message) error {
+			largest.Store(max(largest.Load(), int64(len(msgs))))
+			for _, msg := range msgs {
+				if err := r.Effect(ctx, id(msg)); err != nil {
+					return err
+				}
+				if err := r.box.Publish("receipts", message.NewMessageWithContext(msg.Context(), "", nil)); err != nil {
+					return err
+				}
+				switch id(msg) {
+				case "A-33":
+					return fmt.Errorf("%s: %w", id(msg), errHandler)
+				case "A-66":
+					panic("boom")
+				}
+			}
+			return nil
+		})
+		r.start()
+		msgs, want := orders(100)
+		allAcked(t, r.crowd(f, append(msgs, msgs[:30]...)))
+		delete(want, "A-33")
+		delete(want, "A-66")
+		require.Equal(t, want, r.Ledger())
+		require.Len(t, r.deadLetters(), 2)
+		require.Greater(t, largest.Load(), int64(1))
+		require.Equal(t, 99, r.Count("(SELECT DISTINCT biz_id FROM outbox_message) AS ids"))
+		require.Equal(t, 99, r.Count("outbox_message"))
+	})
+}
