@@ -78,7 +78,9 @@ func (r brokerRoute) Dial(network, addr string) (net.Conn, error) {
 	return net.DialTimeout(network, addr, dialTimeout)
 }
 
-func loopbackByNumber(addr string) string { return strings.Replace(addr, "localhost:", "127.0.0.1:", 1) }
+func loopbackByNumber(addr string) string {
+	return strings.Replace(addr, "localhost:", "127.0.0.1:", 1)
+}
 
 // open joins Kafka groups under the static name member, unless that is empty.
 func (r brokerRoute) open(ctx context.Context, log *slog.Logger, member string) (*adapters.Broker, error) {

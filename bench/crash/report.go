@@ -37,6 +37,7 @@ type report struct {
 
 	// Elapsed runs from the first worker's start until the last message is handled.
 	Elapsed      float64 `json:"elapsed_seconds"`
+	PerOrder     float64 `json:"microseconds_per_order"`
 	AuditSeconds float64 `json:"audit_seconds"`
 	// Faults counts those that were seen to take effect, by kind.
 	Faults map[string]int `json:"faults"`
@@ -71,6 +72,7 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
+	rep.PerOrder = tenths(float64(elapsed.Microseconds()) / float64(max(rep.Orders, 1)))
 	rep.AuditSeconds = tenths(time.Since(start).Seconds())
 	return rep, nil
 }

@@ -1,0 +1,55 @@
+//go:build linux
+
+package main
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/internal/services"
+)
+
+// The audit's idea of order holds only if the plan keeps these rules.
+func TestPlanPromisesOnlyAnOrderThatItSubmits(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 2))
+	for seed := range uint64(30) {
+		p, err := newPlan(options{orders: 200 + 10*random.IntN(300), ship: 50, seed: seed}, random.IntN(40))
+		require.NoError(t, err)
+		owners := map[int]int{}
+		orders, repeats := 0, 0
+		for block := range p.blocks() {
+			for _, id := range p.ids(block, func(int) bool { return true }) {
+				owner, seen := owners[p.account(id)]
+				if seen && (owner != p.producer(block) || p.twinned(id)) {
+					t.Fatalf("%+v: order %d may overtake another of its account", p, id)
+				}
+				owners[p.account(id)] = p.producer(block)
+				orders++
+				if p.repeated(id) {
+					repeats++
+				}
+			}
+			for _, id := range p.rolledBack(block) {
+				require.Negative(t, id, "a rolled-back order is no real one")
+			}
+		}
+		assert.Equal(t, p.Orders, orders)
+		assert.Equal(t, p.Orders/10, repeats)
+	}
+}
+
+func TestSeedFixesTheSchedule(t *testing.T) {
+	t.Parallel()
+	schedule := func(seed uint64) []fault {
+		o := options{seed: seed, kills: len(killFaults), faults: len(otherFaults), serverKills: 2}
+		return newSchedule(o, true, []services.Name{services.Kafka})
+	}
+	assert.Len(t, schedule(1), len(killFaults)+len(otherFaults)+2)
+	first := schedule(1)
+	assert.Equal(t, first, schedule(1))
+	assert.NotEqual(t, first, schedule(2))
+}
