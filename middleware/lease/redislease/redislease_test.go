@@ -1,0 +1,55 @@
+package redislease
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/internal/leasing"
+	"github.com/oncemill/oncemill/internal/testenv"
+)
+
+// The suite that all backends share is in package lease.
+func TestScripts(t *testing.T) {
+	opts, err := redis.ParseURL(testenv.URL(t, testenv.Redis))
+	require.NoError(t, err)
+	client := redis.NewClient(opts)
+	defer client.Close()
+	ctx, b := t.Context(), backend{client, testenv.Name("lease")}
+	key := b.prefix + "01"
+	defer client.Del(context.Background(), key)
+	claim := leasing.Claim{Digest: []byte{1}, Holder: 1<<62 + 1, TTL: time.Hour, Retention: 10 * time.Hour}
+	acquire := func(c leasing.Claim, want leasing.State) int64 {
+		state, fence, err := b.Acquire(ctx, c)
+		require.NoError(t, err)
+		require.Equal(t, want, state)
+		return fence
+	}
+
+	fence := acquire(claim, leasing.Acquired)
+	assert.Equal(t, fence, acquire(claim, leasing.Acquired), "the client may send a script twice")
+	assert.InDelta(t, 11, client.TTL(ctx, key).Val().Hours(), 0.4)
+	other := claim
+	other.Holder += 2 // the same as a float64
+	acquire(other, leasing.Held)
+
+	require.NoError(t, client.Del(ctx, key).Err()) // as an eviction would
+	ours, err := b.Renew(ctx, claim)
+	require.NoError(t, err)
+	assert.False(t, ours)
+	for range 2 {
+		ours, err = b.Finish(ctx, claim)
+		require.NoError(t, err)
+		assert.True(t, ours)
+	}
+	require.NoError(t, b.Release(ctx, claim))
+	acquire(other, leasing.Done)
+	assert.InDelta(t, 10, client.TTL(ctx, key).Val().Hours(), 0.4)
+
+	_, err = New(nil, Config{})
+	assert.ErrorContains(t, err, "client is nil")
+}
