@@ -34,9 +34,8 @@ func (b *bell) ringCommitted() { b.ring(b.committed) }
 func (b *bell) ringWritten()   { b.ring(b.written) }
 
 func (b *bell) ring(local chan struct{}) {
-	if b.relays.Load() > 0 {
-		signal(local)
-	} else if b.notifier != nil && b.unsent.Add(1) == 1 {
+	signal(local) // a relay that is about to start may need it too
+	if b.relays.Load() == 0 && b.notifier != nil && b.unsent.Add(1) == 1 {
 		go b.notify()
 	}
 }
