@@ -20,7 +20,7 @@ type database struct {
 	kind    services.Name
 	dialect store.Dialect
 
-	insertRecord, insertEntry, lowerStock string
+	insertRecord, insertEntry, addSold string
 }
 
 func (j *job) openDatabase(ctx context.Context, kind services.Name) (*database, error) {
@@ -53,7 +53,7 @@ func (j *job) openDatabase(ctx context.Context, kind services.Name) (*database, 
 		"INSERT INTO textbook_record (biz_type, biz_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
 		"INSERT IGNORE INTO textbook_record (biz_type, biz_id) VALUES (?, ?)")
 	db.insertEntry = dburl.Rebind(string(kind), "INSERT INTO ledger (biz_id, sku, qty) VALUES (?, ?, ?)")
-	db.lowerStock = dburl.Rebind(string(kind), "UPDATE stock SET sold = sold + ? WHERE sku = ?")
+	db.addSold = dburl.Rebind(string(kind), "UPDATE stock SET sold = sold + ? WHERE sku = ?")
 	text := db.either(`VARCHAR(64) COLLATE "C"`, "VARBINARY(64)")
 	return db, db.exec(ctx,
 		// With no unique index, a doubled order shows.

@@ -53,7 +53,7 @@ func (db *database) sell(ctx context.Context, tx *sql.Tx, o order) error {
 	if err := db.addEntry(ctx, tx, o); err != nil {
 		return err
 	}
-	_, err := tx.ExecContext(ctx, db.lowerStock, o.Qty, o.SKU)
+	_, err := tx.ExecContext(ctx, db.addSold, o.Qty, o.SKU)
 	return err
 }
 

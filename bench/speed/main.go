@@ -15,6 +15,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/pprof"
@@ -27,6 +28,8 @@ const (
 )
 
 func main() {
+	// The stock RocketMQ consumer warns of each pull that it abandoned, long after its round.
+	slog.SetLogLoggerLevel(slog.LevelError)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal cleans up, and a second kills.
 	context.AfterFunc(ctx, stop)
