@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -41,6 +42,13 @@ func TestOnlyLoopbackGoesWithoutAToken(t *testing.T) {
 
 func host(name string) func(*http.Request) { return func(r *http.Request) { r.Host = name } }
 
+func posting(form string) func(*http.Request) {
+	return func(r *http.Request) {
+		r.Method, r.Body = http.MethodPost, io.NopCloser(strings.NewReader(form))
+		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+}
+
 func TestConsoleChecksHostAndToken(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t, testdb.SQLite)
@@ -54,6 +62,10 @@ func TestConsoleChecksHostAndToken(t *testing.T) {
 	open := c.start("console")
 	assert.Equal(t, http.StatusOK, status(open))
 	assert.Equal(t, http.StatusOK, status(open, host("localhost:9000")))
+	_, page := get(t, open.url+"/trace?id=A-1")
+	assert.Contains(t, page, "broken")
+	code, _ := get(t, open.url+"/replay", posting("ref=d1"))
+	assert.Equal(t, http.StatusForbidden, code, "it is read-only by default")
 	for _, name := range []string{"other.example", "localhost.other.example", "127.0.0.1.other.example:80"} {
 		assert.Equal(t, http.StatusForbidden, status(open, host(name)), name)
 	}

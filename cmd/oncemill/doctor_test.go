@@ -42,6 +42,10 @@ func TestDoctorFindsEachFault(t *testing.T) {
 		db.MustExec("UPDATE outbox_message SET last_error = ?", []byte("no route"))
 		assert.Regexp(t, "fail outbox: .*failed with: no route", findings(c, exitUnhealthy))
 		db.MustExec("UPDATE outbox_message SET state = 2")
+		insertRow(db, "orders", "A", "{}", "")
+		backdate(db, "outbox_message")
+		assert.Regexp(t, "fail outbox: stalled.* => replay or discard the parked rows", findings(c, exitUnhealthy))
+		db.MustExec("DELETE FROM outbox_message WHERE state = 0")
 		park(t, st, keyOf("stock", "B"), "orders", "broken", nil)
 		assert.Regexp(t, "warn outbox: 1 parked row.*\nwarn dead letters: 1 dead letter", findings(c, exitOK))
 

@@ -77,3 +77,16 @@ func TestImportFromAnotherDatabase(t *testing.T) {
 		}
 	})
 }
+
+func TestImportWarnsOfIDsThatMySQLMayHaveChanged(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t, testdb.MySQL)
+	db.MustExec("CREATE TABLE old (short VARCHAR(4) CHARACTER SET latin1, padded BINARY(8), exact VARBINARY(8))")
+	db.MustExec("INSERT IGNORE INTO old VALUES ('A-1042', 'A-1042', 'A-1042')")
+	warnings := func(column string) string {
+		return fmt.Sprint(on(t, db).json(exitOK, "import", "--dry-run", "--table=old", "--consumer=stock", "--biz-type=orders", "--id-column", column)["warnings"])
+	}
+	assert.Regexp(t, "if one was cut.*ignores case", warnings("short"))
+	assert.Contains(t, warnings("padded"), "pads them with NUL")
+	assert.Equal(t, "[]", warnings("exact"))
+}

@@ -42,6 +42,10 @@ func TestLifeOfARecord(t *testing.T) {
 		c.exits(exitUsage, "reshard", "--shards", "3")
 		c.ok("reshard", "--shards", "3", "--dry-run")
 		require.Equal(t, 14, db.Count("idempotent_record"))
+		db.MustExec("INSERT INTO oncemill_meta (name, value) VALUES ('reshard_to', 3)") // as a move that was cut short leaves it
+		assert.Contains(t, c.exits(exitFailed, "trace", "new").err, "run oncemill reshard --shards 3")
+		assert.Contains(t, findings(c, exitUnhealthy), "run oncemill reshard --shards 3")
+		assert.Contains(t, c.exits(exitFailed, "reshard", "--shards", "4", "--yes").err, "must be finished first")
 		assert.Contains(t, c.typing("y\n").ok("reshard", "--shards", "3"), "Moved the records to 3 shards")
 		assert.Contains(t, c.ok("reshard", "--shards", "3"), "already has 3 shards")
 		assert.Contains(t, c.exits(exitFailed, "reshard", "--shards", "4", "--dry-run").err, "only out of a single table")

@@ -85,7 +85,7 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			var mended atomic.Bool
 			consume(t, db, broker.Subscriber(group), topic, func(msg *message.Message) error {
 				id := msg.Metadata.Get("bizId")
-				if err := db.Effect(msg.Context(), id); err != nil || id != "A-2" || mended.Load() {
+				if err := db.Effect(msg.Context(), id); err != nil || id == "A-1" || mended.Load() {
 					return err
 				}
 				return errors.New("no such warehouse")
@@ -93,8 +93,9 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			relay := c.start("relay")
 			insertRow(db, topic, "A-1", "{}", "tea")
 			insertRow(db, topic, "A-2", "{}", "milk")
-			testdb.Await(t, "one is applied and one parked", func() bool {
-				return db.Count("ledger") == 1 && db.Count("dead_letter") == 1 && db.Count("outbox_message") == 0
+			insertRow(db, topic, "A-3", "{}", "rice")
+			testdb.Await(t, "one is applied and two are parked", func() bool {
+				return db.Count("ledger") == 1 && db.Count("dead_letter") == 2 && db.Count("outbox_message") == 0
 			})
 			relay.stop()
 
@@ -111,12 +112,19 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			// This shares their key, so once it is applied both replays have been handled.
 			insertRow(db, topic, "last", "{}", "")
 			db.MustExec("UPDATE outbox_message SET msg_key = ?", []byte("A-2"))
-			c.start("relay")
+			relay = c.start("relay")
+			other := c.json(exitOK, "trace", "A-3").each("events", "ref")[0].(string)
+			status, _ := get(t, c.start("console", "--allow-changes").url+"/replay", posting("ref="+other))
+			require.Equal(t, http.StatusOK, status)
 			testdb.Await(t, "the replays are handled", func() bool {
 				return db.Ledger()["last"] > 0 && db.Count("dead_letter") == 0 && db.Count("outbox_message") == 0
 			})
 
-			assert.Equal(t, testdb.Once("A-1", "A-2", "last"), db.Ledger())
+			assert.Equal(t, testdb.Once("A-1", "A-2", "A-3", "last"), db.Ledger())
+			assert.EqualValues(t, 4, c.json(exitOK, "stats")["records"])
+			_, metrics := get(t, relay.url+"/metrics")
+			assert.Contains(t, metrics, "oncemill_store_up 1")
+			assert.NotContains(t, metrics, "oncemill_dead_letters{")
 			trace = c.json(exitOK, "trace", "A-2")
 			require.Equal(t, []any{"applied"}, trace.each("events", "state"))
 			assert.Equal(t, []any{topic}, trace.each("events", "topic"))

@@ -40,8 +40,6 @@ func run(ctx context.Context, args []string, s streams) int {
 	a := &app{streams: s}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil for os.Args
-	root.SetOut(a.out)
-	root.SetErr(a.err)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	for _, c := range slices.Backward(a.opened) {
@@ -88,6 +86,12 @@ Exit codes:
 	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(),
 		a.relayCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = needSubcommand
+	}
 	return root
 }
 

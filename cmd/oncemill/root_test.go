@@ -23,6 +23,9 @@ func TestEveryCommandAndFlagHasHelpAndDocs(t *testing.T) {
 	require.NoError(t, err)
 	var walk func(cmd *cobra.Command)
 	walk = func(cmd *cobra.Command) {
+		if cmd.Name() == "completion" {
+			return
+		}
 		path := strings.Fields(cmd.CommandPath())[1:]
 		assert.Contains(t, cli{t: t}.ok(append(path, "--help")...), "Usage:\n  "+cmd.CommandPath())
 		assert.True(t, strings.Contains(string(docs), cmd.CommandPath()), "docs/cli.md lacks %s", cmd.CommandPath())

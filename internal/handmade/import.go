@@ -75,6 +75,10 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 		im.Warnings = append(im.Warnings, plain.Text(fmt.Sprintf("%s as long as %s allows: if one was cut, "+
 			"a repeat that carries the whole id will be applied again", plain.Count(full, "id"), t.id)))
 	}
+	if t.is("mysql") && strings.HasPrefix(t.typeOf(t.id), "binary(") {
+		im.Warnings = append(im.Warnings, plain.Text(fmt.Sprintf("%s is %s, which holds packed ids or pads them with NUL: "+
+			"unless messages carry the very bytes of the examples, fill a VARBINARY column with their ids, and name that", t.id, t.typeOf(t.id))))
+	}
 	folded, err := t.folds(ctx)
 	if len(folded) > 0 {
 		im.Warnings = append(im.Warnings, plain.Text(fmt.Sprintf("%s ignores %s, so it holds only the first spelling of each id: "+
