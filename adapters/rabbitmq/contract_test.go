@@ -18,6 +18,14 @@ import (
 
 func TestContract(t *testing.T) { adaptertest.Run(t, shared(t)) }
 
+func init() { adaptertest.ConsumerRole(rabbitmq.Driver()) }
+
+// With a prefetch of 2, each delivery shows that the broker has had the ack before it.
+func TestAKilledConsumersMessageComesBack(t *testing.T) {
+	target := shared(t)
+	adaptertest.RunKilled(t, target, target.URL+"?max_in_flight=2", nil)
+}
+
 // shared is the shared server. What the test declares there is deleted when it
 // ends, since each quorum queue slows the server's next start.
 func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/adaptertest"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
@@ -82,8 +83,10 @@ func testMemoryAlarm(t *testing.T, target adaptertest.Target, server *testenv.Se
 	assert.Empty(t, adaptertest.Parked(t, box))
 
 	// This relay is stopped in the middle of a publish that the broker is sitting on.
-	fresh := &announcing{Publisher: target.Open(t).Publisher(), called: make(chan struct{}, 100)}
-	cfg.Lease = 10 * adaptertest.Patience
+	// Nothing but its own deadline ends that publish before the test gives up.
+	patient := target.Open(t, func(cfg *adapters.Config) { cfg.PublishTimeout = 10 * adaptertest.Patience })
+	fresh := &announcing{Publisher: patient.Publisher(), called: make(chan struct{}, 100)}
+	cfg.Lease, cfg.ShutdownTimeout = 10*adaptertest.Patience, 8*time.Second
 	stop = adaptertest.RunRelay(t, box, fresh, cfg)
 	adaptertest.Await(t, fresh.called, "the relay to publish")
 	stop()

@@ -56,6 +56,7 @@ func Run(t *testing.T, target Target) {
 		{"KeyOrderThroughNacks", testKeyOrder},
 		{"NackedKeyHoldsUpNoOther", testNackedKey},
 		{"UnackedComesBack", testUnackedComesBack},
+		{"WindowEndsFirst", testWindowEndsFirst},
 		{"CloseDrains", testCloseDrains},
 		{"CloseLeaksNothing", testNoLeak},
 		{"SiblingsOutliveAHandler", testSiblings},
