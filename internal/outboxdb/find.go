@@ -60,7 +60,8 @@ func (t Table) Held(ctx context.Context, from string, limit int) (found []Candid
 }
 
 // candidates finds each row's head with one seek. Its predecessor would be
-// more use, but MySQL would scan the whole key to find that.
+// more use, but MySQL would scan the whole key to find that, as it would if
+// the ORDER BY left out msg_key.
 func (t Table) candidates(ctx context.Context, index, rest string, args []any) ([]Candidate, error) {
 	var found []Candidate
 	err := t.engine.Query(ctx, t.engine.Pool(), func(scan dbconn.Scan) error {
@@ -74,7 +75,7 @@ func (t Table) candidates(ctx context.Context, index, rest string, args []any) (
 	}, `
 		SELECT id, msg_key, topic, length(payload) + length(metadata), state = `+Held+`, (
 			SELECT CASE WHEN h.is_delayed = 0 THEN h.id ELSE 0 END FROM `+t.name+` h`+t.useIndex("_key")+`
-			WHERE h.msg_key = o.msg_key ORDER BY h.is_delayed, h.id LIMIT 1)
+			WHERE h.msg_key = o.msg_key ORDER BY h.msg_key, h.is_delayed, h.id LIMIT 1)
 		FROM `+t.name+` o`+t.useIndex(index)+`
 		WHERE `+rest, args...)
 	return found, err
