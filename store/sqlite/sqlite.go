@@ -38,7 +38,8 @@ var migrations embed.FS
 func (impl) Migrations() fs.FS { return migrations }
 
 func (impl) Syntax() dialect.Syntax {
-	const now = "CAST(unixepoch('subsec') * 1000 AS INTEGER)"
+	// As in the migrations: unixepoch would fail a writer whose SQLite is before 3.42.
+	const now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
 	return dialect.Syntax{
 		Name:         "sqlite",
 		Now:          now,

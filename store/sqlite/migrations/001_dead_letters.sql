@@ -12,6 +12,6 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}dead_letter (
     last_error   BLOB NOT NULL,
     attempts     INTEGER NOT NULL,
     replaying    INTEGER NOT NULL DEFAULT 0,
-    created_at   INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER))
+    created_at   INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))
 ) STRICT;
 CREATE INDEX IF NOT EXISTS {{.Prefix}}dead_letter_biz_id ON {{.Prefix}}dead_letter (biz_id);

@@ -8,12 +8,12 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_message (
     metadata    BLOB NOT NULL,
     payload     BLOB NOT NULL,
     is_delayed  INTEGER NOT NULL DEFAULT 0,
-    due_at      INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER)),
+    due_at      INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),
     state       INTEGER NOT NULL DEFAULT 0,
     lease_token INTEGER NOT NULL DEFAULT 0,
     attempts    INTEGER NOT NULL DEFAULT 0,
     last_error  BLOB,
-    created_at  INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER))
+    created_at  INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))
 ) STRICT;
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_message_due ON {{.Prefix}}outbox_message (state, due_at, id);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_message_key ON {{.Prefix}}outbox_message (msg_key, is_delayed, id);

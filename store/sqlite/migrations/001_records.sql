@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS {{.Name}} (
     msg_offset    INTEGER NOT NULL,
     fingerprint   BLOB NOT NULL,
     token         INTEGER NOT NULL,
-    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER)),
+    created_at    INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),
     CONSTRAINT {{.KeyName}} PRIMARY KEY (consumer, biz_type, biz_id, execute_time)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS {{.Name}}_created ON {{.Name}} (created_at);
@@ -28,6 +28,6 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}idempotent_record_archive (
     msg_offset    INTEGER NOT NULL,
     fingerprint   BLOB NOT NULL,
     token         INTEGER NOT NULL,
-    created_at    INTEGER NOT NULL DEFAULT (CAST(unixepoch('subsec') * 1000 AS INTEGER))
+    created_at    INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER))
 ) STRICT;
 CREATE INDEX IF NOT EXISTS {{.Prefix}}idempotent_record_archive_biz_id ON {{.Prefix}}idempotent_record_archive (biz_id);
