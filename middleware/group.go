@@ -159,6 +159,8 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 	case err == nil:
 		if g.rounds > 0 {
 			g.pacer.committed(g.took)
+		} else {
+			g.pacer.skipped()
 		}
 		for i := range g.members {
 			dismiss(g.members[i:i+1], verdict{outcome: outcomes[i]})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"time"
 
@@ -76,7 +77,9 @@ func (h *handler) report(j *job, outcome engine.Outcome, cached bool) error {
 		if kind = oncemill.EventDuplicate; cached {
 			kind = oncemill.EventCachedDuplicate
 		}
-		h.engine.Logger().WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
+		if log := h.engine.Logger(); log.Enabled(j.ctx, slog.LevelWarn) {
+			log.WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
+		}
 	case engine.Mismatch:
 		kind = oncemill.EventMismatch
 		h.engine.Logger().WarnContext(j.ctx, "duplicate message has another payload than the one applied", j.attrs()...)

@@ -26,7 +26,7 @@ type pacer struct {
 	off bool
 }
 
-// newPacer has messages run alone until one is applied, so that a handler which
+// newPacer starts with groups of one message, so that a handler which
 // always ends its own transaction is found out before it has neighbours.
 func newPacer(maxSize int) pacer { return pacer{maxSize: maxSize, size: 1, lanes: maxLanes} }
 
@@ -46,6 +46,14 @@ func (p *pacer) committed(took time.Duration) {
 	}
 }
 
+// skipped notes a transaction that found only duplicates. A backlog of those
+// must not keep groups at their first size.
+func (p *pacer) skipped() {
+	if !p.warm {
+		p.size = min(2*p.size, p.maxSize)
+	}
+}
+
 // clashed notes a deadlock, or a wait that may have been one. Groups of this
 // process stop clashing in one lane; those of several only by being smaller.
 func (p *pacer) clashed() {
@@ -58,4 +66,4 @@ func (p *pacer) clashed() {
 }
 
 // bypass reports whether messages should run alone, with no lanes to limit them.
-func (p *pacer) bypass() bool { return p.off || p.size == 1 }
+func (p *pacer) bypass() bool { return p.off || (p.warm && p.size == 1) }

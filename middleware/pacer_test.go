@@ -12,12 +12,16 @@ func TestThePacerStaysInBoundsAndRecovers(t *testing.T) {
 	for seed := range uint64(50) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		p := newPacer(2 + random.IntN(1023))
-		require.True(t, p.bypass(), "the first message must run alone")
+		require.Equal(t, 1, p.size, "the first message must have no neighbours")
+		require.False(t, p.bypass(), "a backlog must wait for groups, not run all at once")
 		for range 500 {
-			if random.IntN(4) == 0 {
+			switch random.IntN(4) {
+			case 0:
 				p.clashed()
 				require.Equal(t, 1, p.lanes)
-			} else {
+			case 1:
+				p.skipped()
+			default:
 				p.committed(time.Duration(random.Int64N(int64(2 * patience))))
 			}
 			require.True(t, p.size >= 1 && p.size <= p.maxSize && p.lanes >= 1 && p.lanes <= maxLanes, "seed %d: %+v", seed, p)
