@@ -14,21 +14,18 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/middleware"
-	"github.com/oncemill/oncemill/store"
 )
 
-// crowd delivers msgs while no transaction can begin, so that most of them
+// crowd delivers msgs while no transaction can commit, so that most of them
 // share groups.
 func (r *rig) crowd(f *feed, msgs []*message.Message) (results []<-chan bool) {
 	f.mustAck(r.t, order("first")) // grouping starts after one message is applied
 	r.MustExec("DELETE FROM ledger")
-	r.SetMaxOpenConns(1)
-	conn := must(r.Conn(r.t.Context()))
+	r.gate.Lock()
+	defer r.gate.Unlock()
 	for _, msg := range msgs {
 		results = append(results, f.send(msg))
 	}
-	r.SetMaxOpenConns(16)
-	check(conn.Close())
 	return results
 }
 
@@ -146,7 +143,7 @@ func TestAMemberThatCommitsStrandsNoNeighbourInSilence(t *testing.T) {
 			if err := r.effect(msg); err != nil || id(msg) != "A-20" {
 				return err
 			}
-			return must(store.Tx(msg.Context())).Commit()
+			return testdb.EndTx(msg.Context(), true)
 		})
 		msgs, _ := orders(40)
 		allAcked(t, r.crowd(f, msgs))

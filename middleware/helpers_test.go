@@ -22,6 +22,8 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
+func init() { testdb.AlsoOnPgx() }
+
 const topic = "orders"
 
 var errHandler = errors.New("the handler failed")
@@ -35,6 +37,9 @@ type rig struct {
 	guard  *middleware.Guard
 	router *message.Router
 
+	// gate, while locked, keeps every transaction from getting past a handler.
+	gate sync.RWMutex
+
 	mu     sync.Mutex
 	events []oncemill.Event
 	log    bytes.Buffer
@@ -45,6 +50,8 @@ func newRig(t *testing.T, db *testdb.DB, cfg middleware.Config) *rig {
 	t.Helper()
 	r := &rig{DB: db, t: t}
 	r.store = db.Store(store.Config{Logger: slog.New(slog.NewTextHandler(r, nil)), Observer: func(_ context.Context, e oncemill.Event) {
+		r.gate.RLock()
+		defer r.gate.RUnlock()
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.events = append(r.events, e)

@@ -1,7 +1,6 @@
 package middleware_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/datalayers/pgxtx"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
 	"github.com/oncemill/oncemill/middleware"
@@ -23,8 +23,8 @@ import (
 func TestSixteenWorkersOnTwoConnections(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-		r := newRig(t, db, middleware.Config{Timeout: 300 * time.Millisecond, MaxAttempts: 1000})
 		db.SetMaxOpenConns(2)
+		r := newRig(t, db, middleware.Config{Timeout: 300 * time.Millisecond, MaxAttempts: 1000})
 		first := firstTime()
 		f := r.serve(func(msg *message.Message) error {
 			if err := r.effect(msg); err != nil || !first(id(msg)) {
@@ -38,8 +38,12 @@ func TestSixteenWorkersOnTwoConnections(t *testing.T) {
 			case '3':
 				<-msg.Context().Done()
 			case '4': // it leaves a result set open
-				_, err := must(store.Tx(msg.Context())).QueryContext(msg.Context(), "SELECT entry FROM ledger") //nolint:rowserrcheck // on purpose
-				return errors.Join(err, errHandler)
+				if tx, err := pgxtx.From(msg.Context()); err == nil {
+					_, _ = tx.Query(msg.Context(), "SELECT entry FROM ledger")
+				} else {
+					_, _ = must(store.Tx(msg.Context())).Query("SELECT entry FROM ledger") //nolint:rowserrcheck // on purpose
+				}
+				return errHandler
 			}
 			return nil
 		})

@@ -18,6 +18,8 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
+func init() { testdb.AlsoOnPgx() }
+
 // sink is a publisher that records what it is given, unless its fault says no.
 type sink struct {
 	fault func(topic string, msg *message.Message) error

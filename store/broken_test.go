@@ -85,12 +85,9 @@ func TestAHandlerThatEndsItsTransaction(t *testing.T) {
 		"timed-out SQL": {testdb.SQLite: clean},
 	}
 	end := func(ctx context.Context, db *testdb.DB, how string) {
-		tx, _ := store.Tx(ctx)
 		switch how {
-		case "tx.Rollback":
-			_ = tx.Rollback()
-		case "tx.Commit":
-			_ = tx.Commit()
+		case "tx.Rollback", "tx.Commit":
+			_ = testdb.EndTx(ctx, how == "tx.Commit")
 		case "timed-out SQL":
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()

@@ -15,6 +15,7 @@ import (
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/pgxconn"
 	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
@@ -71,6 +72,9 @@ func TestAnUnansweredCommitIsClaimedAgain(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		pool := &lossyPool{Pool: dbconn.FromDB(db.DB)}
+		if db.Native() {
+			pool.Pool = pgxconn.FromPool(db.PgxPool())
+		}
 		layout, err := schema.NewLayout("", 1)
 		require.NoError(t, err)
 		e, err := engine.New(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Options{Layout: layout, Logger: slog.New(slog.DiscardHandler)})

@@ -11,6 +11,8 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
+func init() { testdb.AlsoOnPgx() }
+
 func key(id string) oncemill.Key { return oncemill.Key{Consumer: "c", BizType: "t", BizID: id} }
 
 // apply runs an effect named after the id once, and reports whether it ran.

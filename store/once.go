@@ -27,7 +27,7 @@ func Tx(ctx context.Context) (*sql.Tx, error) {
 	}
 	tx, ok := scope.Tx.Native().(*sql.Tx)
 	if !ok {
-		return nil, fmt.Errorf("store: the transaction is a %T, not a *sql.Tx", scope.Tx.Native())
+		return nil, fmt.Errorf("store: the transaction is a %T, not a *sql.Tx: on a pgx pool, use pgxtx.From", scope.Tx.Native())
 	}
 	return tx, nil
 }

@@ -16,7 +16,7 @@ import (
 
 func openErr(t *testing.T, db *testdb.DB, cfg store.Config) error {
 	t.Helper()
-	_, err := store.New(t.Context(), db.DB, db.Dialect, cfg)
+	_, err := db.TryStore(cfg)
 	return err
 }
 

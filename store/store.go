@@ -53,17 +53,12 @@ func New(ctx context.Context, db *sql.DB, d Dialect, cfg Config) (*Store, error)
 	if db == nil {
 		return nil, errors.New("store: db is nil")
 	}
-	impl, layout, err := resolve(d, cfg)
+	impl, _, err := resolve(d, cfg)
 	if err != nil {
 		return nil, err
 	}
-	e, err := engine.New(ctx, dbconn.FromDB(db), impl, engine.Options{
-		Layout: layout, SkipMigrations: cfg.SkipMigrations, Isolation: cfg.Isolation, Logger: cfg.Logger, Observer: cfg.Observer,
-	})
-	if err != nil {
-		return nil, fmt.Errorf("store: %s: %w", impl.Syntax().Name, err)
-	}
-	return (*Store)(e), nil
+	e, err := engine.Open(ctx, dbconn.FromDB(db), impl, engine.Config(cfg))
+	return (*Store)(e), err
 }
 
 // MigrationSQL returns the SQL that takes a database from schema version from,

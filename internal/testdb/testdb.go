@@ -5,15 +5,19 @@ package testdb
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"log/slog"
 	"net/url"
 	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/oncemill/oncemill/datalayers/pgxtx"
 	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/testenv"
 	"github.com/oncemill/oncemill/store"
 )
@@ -41,10 +45,13 @@ func Each(t *testing.T, test func(t *testing.T, db *DB), kinds ...string) {
 		kinds = []string{SQLite, Postgres, MySQL}
 	}
 	for _, kind := range kinds {
-		t.Run(kind, func(t *testing.T) {
+		run := func(t *testing.T) {
 			t.Parallel()
 			test(t, New(t, kind))
-		})
+		}
+		if t.Run(kind, run); kind == Postgres && alsoNative {
+			t.Run(nativeSubtest, run)
+		}
 	}
 }
 
@@ -108,9 +115,17 @@ func (db *DB) Store(cfg store.Config) *store.Store {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
-	st, err := store.New(db.tb.Context(), db.DB, db.Dialect, cfg)
+	st, err := db.TryStore(cfg)
 	require.NoError(db.tb, err)
 	return st
+}
+
+// TryStore opens a store that may be refused.
+func (db *DB) TryStore(cfg store.Config) (*store.Store, error) {
+	if db.Native() {
+		return pgxtx.NewStore(db.tb.Context(), db.PgxPool(), cfg)
+	}
+	return store.New(db.tb.Context(), db.DB, db.Dialect, cfg)
 }
 
 // SQL adapts a statement's ? placeholders to the database.
@@ -140,11 +155,36 @@ func (db *DB) Effect(ctx context.Context, entry string) error {
 
 // InTx runs a statement through the transaction in ctx.
 func (db *DB) InTx(ctx context.Context, query string, args ...any) error {
+	if tx, err := pgxtx.From(ctx); err == nil {
+		_, err = tx.Exec(ctx, db.SQL(query), args...)
+		return err
+	}
 	tx, err := store.Tx(ctx)
 	if err == nil {
 		_, err = tx.ExecContext(ctx, db.SQL(query), args...)
 	}
 	return err
+}
+
+// EndTx calls the client's own Commit or Rollback on the transaction in ctx, as no handler should.
+func EndTx(ctx context.Context, commit bool) error {
+	scope, err := engine.ScopeFrom(ctx)
+	if err != nil {
+		return err
+	}
+	switch tx := scope.Tx.Native().(type) {
+	case pgx.Tx:
+		if commit {
+			return tx.Commit(ctx)
+		}
+		return tx.Rollback(ctx)
+	case *sql.Tx:
+		if commit {
+			return tx.Commit()
+		}
+		return tx.Rollback()
+	}
+	return errors.ErrUnsupported
 }
 
 // Ledger counts each entry in the ledger.

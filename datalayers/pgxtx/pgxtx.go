@@ -1,0 +1,63 @@
+// Package pgxtx runs the store, the guard and the outbox on a native pgx pool,
+// so that handlers and producers use [pgx.Tx].
+package pgxtx
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/pgxconn"
+	"github.com/oncemill/oncemill/outbox"
+	"github.com/oncemill/oncemill/store"
+	"github.com/oncemill/oncemill/store/postgres"
+)
+
+// NewStore is [store.New] for a pgx pool, which the caller still owns. The
+// store's transactions are reached with [From], and not with [store.Tx].
+func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg store.Config) (*store.Store, error) {
+	if pool == nil {
+		return nil, errors.New("pgxtx: the pool is nil")
+	}
+	e, err := engine.Open(ctx, pgxconn.FromPool(pool), dialect.Handle(postgres.Dialect()).Unwrap(), engine.Config(cfg))
+	return (*store.Store)(e), err
+}
+
+// From is [store.Tx] for a store from [NewStore].
+func From(ctx context.Context) (pgx.Tx, error) {
+	scope, err := engine.ScopeFrom(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tx, ok := scope.Tx.Native().(pgx.Tx)
+	if !ok {
+		return nil, fmt.Errorf("pgxtx: the transaction is a %T: make the store with pgxtx.NewStore", scope.Tx.Native())
+	}
+	return tx, nil
+}
+
+// Publisher is [outbox.Outbox.Publisher] for a pgx transaction. The outbox's
+// store may be on any pool of the same database.
+func Publisher(box *outbox.Outbox, tx pgx.Tx) message.Publisher {
+	if tx == nil {
+		return box.Publisher(nil)
+	}
+	return box.Publisher(outboxTx{tx})
+}
+
+type outboxTx struct{ tx pgx.Tx }
+
+func (t outboxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	tag, err := t.tx.Exec(ctx, query, args...)
+	return driver.RowsAffected(tag.RowsAffected()), err
+}
+
+func (t outboxTx) Rollback() error { return t.tx.Rollback(context.Background()) }

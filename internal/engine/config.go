@@ -1,0 +1,38 @@
+package engine
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/schema"
+)
+
+// Config has the fields of store.Config.
+type Config struct {
+	TablePrefix    string
+	Shards         int
+	SkipMigrations bool
+	Isolation      sql.IsolationLevel
+	Logger         *slog.Logger
+	Observer       oncemill.Observer
+}
+
+// Open is [New] for a user's config, on any client's pool.
+func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, cfg Config) (*Engine, error) {
+	layout, err := schema.NewLayout(cfg.TablePrefix, cfg.Shards)
+	if err != nil {
+		return nil, fmt.Errorf("store: %w", err)
+	}
+	e, err := New(ctx, pool, d, Options{
+		Layout: layout, SkipMigrations: cfg.SkipMigrations, Isolation: cfg.Isolation, Logger: cfg.Logger, Observer: cfg.Observer,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, err)
+	}
+	return e, nil
+}
