@@ -28,7 +28,7 @@ type counters struct {
 	// allowance is the first order that producers must not yet start a block with.
 	allowance atomic.Int64
 
-	deliveries, rolledBack, cacheHits atomic.Int64
+	deliveries, commits, rolledBack, cacheHits atomic.Int64
 
 	slots [workers]struct {
 		ready   atomic.Bool

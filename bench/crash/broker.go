@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -21,10 +22,12 @@ import (
 	"github.com/oncemill/oncemill/internal/driver"
 )
 
+const sessionTimeout = 2 * time.Second
+
 // brokerDefaults are the options that apply unless the URL has its own. They
 // have a dead consumer noticed soon, and keep each key in order.
 var brokerDefaults = map[string]map[string]string{
-	"kafka":      {"session_timeout": "2s", "commit_interval": "200ms", "partitions": "3"},
+	"kafka":      {"session_timeout": sessionTimeout.String(), "commit_interval": "200ms", "partitions": "3"},
 	"amqp":       {"single_active_consumer": "true"},
 	"rocketmq":   {"queues": "3"},
 	"postgres":   {"lease": "3s", "max_connections": "4"},

@@ -134,6 +134,7 @@ func TestBadInputIsRefusedBeforeAnythingConnects(t *testing.T) {
 		"-orders 0":                         "-orders must be from 1",
 		"-orders 10":                        "faults need -orders",
 		"-kills -1":                         "must be from 0",
+		"-lease 1ms":                        "-lease must be",
 		"-ship 101":                         "-ship must be",
 		"-cache disk":                       "-cache must be",
 		"-guard none -cache memory":         "takes no -cache",

@@ -43,7 +43,7 @@ type options struct {
 	kills, faults     int
 	killServers       bool
 	serverKills       int
-	patience          time.Duration
+	lease, patience   time.Duration
 	keep, verbose     bool
 }
 
@@ -62,6 +62,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	fs.IntVar(&o.faults, "faults", 2*len(otherFaults), "how many pauses and network faults to add")
 	fs.BoolVar(&o.killServers, "kill-servers", false, "also SIGKILL and restart the broker, the database and Redis, which scripts/services must be running")
 	fs.IntVar(&o.serverKills, "server-kills", 1, "with -kill-servers, how many times to kill each server")
+	fs.DurationVar(&o.lease, "lease", 3*time.Second, "the relays' lease, which is how long the rows of a killed one wait")
 	fs.DurationVar(&o.patience, "patience", 2*time.Minute, "how long the run may stand still before it is audited as it is")
 	fs.BoolVar(&o.keep, "keep", false, "keep the tables of a run that passes")
 	fs.BoolVar(&o.verbose, "v", false, "log each fault, and the workers' warnings")
@@ -89,8 +90,8 @@ func (o options) validate() error {
 		return errors.New("-ship must be from 0 to 100")
 	case min(o.kills, o.faults, o.serverKills) < 0 || max(o.kills, o.faults, o.serverKills) > maxFaults:
 		return fmt.Errorf("-kills, -faults and -server-kills must be from 0 to %d", maxFaults)
-	case o.patience <= 0:
-		return errors.New("-patience must be above 0")
+	case o.lease < time.Second || o.patience <= 2*o.lease:
+		return errors.New("-lease must be 1s or more, and -patience over twice as long")
 	case o.cache != "" && o.cache != cacheMemory && !strings.HasPrefix(o.cache, "redis://"):
 		return errors.New("-cache must be memory or a redis:// URL")
 	case o.cache != "" && o.control():

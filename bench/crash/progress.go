@@ -32,6 +32,7 @@ func (r *run) pace(ctx context.Context) {
 	for start, lines := time.Now(), 1; backoff.Sleep(ctx, pacePoll); {
 		done, begun := r.pacer.done(), int(r.pacer.begun.Load())
 		r.done.Store(int64(done))
+		r.acked.Store(int64(r.board.paid.count() + r.board.repeated.count() + r.board.shipped.count()))
 		r.board.allowance.Store(int64(r.pacer.allowance(done, begun)))
 		if bar != nil {
 			_ = bar.Set(done)

@@ -4,22 +4,18 @@ package main
 
 import (
 	"context"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/outbox"
 )
 
-// relayLease is short, so that a dead relay's rows are soon taken over.
-const relayLease = 3 * time.Second
-
 func (w *worker) relay(ctx context.Context) error {
 	broker, err := w.openBroker(ctx)
 	if err != nil {
 		return err
 	}
-	relay, err := outbox.NewRelay(w.box, trappedPublisher{broker.Publisher(), w}, outbox.RelayConfig{Lease: relayLease, MaxBackoff: maxBackoff})
+	relay, err := outbox.NewRelay(w.box, trappedPublisher{broker.Publisher(), w}, outbox.RelayConfig{Lease: w.Lease, MaxBackoff: maxBackoff})
 	if err != nil {
 		return err
 	}

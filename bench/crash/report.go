@@ -17,6 +17,8 @@ type report struct {
 	RolledBack  int64 `json:"rolled_back"`
 	// Deliveries is how often a message reached either handler's guard.
 	Deliveries int64 `json:"deliveries"`
+	// Commits is how many transactions the handlers committed, which shows how well they share them.
+	Commits int64 `json:"commits"`
 	// Kills counts the workers that died of SIGKILL.
 	Kills int `json:"kills"`
 	findings
@@ -52,7 +54,7 @@ func (r *report) violated() bool { return r.findings != findings{} || r.Crashes 
 func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) (*report, error) {
 	rep := &report{
 		RolledBack: r.board.rolledBack.Load(), Deliveries: r.board.deliveries.Load(), CacheHits: r.board.cacheHits.Load(),
-		Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished, Ordered: promisesOrder(r.broker),
+		Commits: r.board.commits.Load(), Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished, Ordered: promisesOrder(r.broker),
 		Broker: r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
 		Elapsed: tenths(elapsed.Seconds()), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
 	}

@@ -43,8 +43,9 @@ type run struct {
 	fleet      *fleet
 	pacer      *pacer
 
-	done  atomic.Int64
-	fired map[string]int
+	// done counts the orders through both handlers, and acked the distinct messages through either.
+	done, acked atomic.Int64
+	fired       map[string]int
 }
 
 // execute returns a report and an error together for a run that did not finish.
@@ -122,15 +123,15 @@ func (r *run) drained(ctx context.Context) bool {
 	return err == nil && pending == 0 && r.board.deliveries.Load() == deliveries
 }
 
-// await polls until reached holds, and gives up when no order is done for too long.
+// await polls until reached holds, and gives up when nothing new is acked for too long.
 func (r *run) await(ctx context.Context, what string, reached func() bool) error {
-	done, moved := r.done.Load(), time.Now()
+	acked, moved := r.acked.Load(), time.Now()
 	for !reached() {
-		if now := r.done.Load(); now != done {
-			done, moved = now, time.Now()
+		if now := r.acked.Load(); now != acked {
+			acked, moved = now, time.Now()
 		}
 		if time.Since(moved) > r.opts.patience {
-			return fmt.Errorf("waited %s for %s, with %d of %d orders done; -v shows the workers' warnings", r.opts.patience, what, done, r.plan.Orders)
+			return fmt.Errorf("waited %s for %s, with %d of %d orders done; -v shows the workers' warnings", r.opts.patience, what, r.done.Load(), r.plan.Orders)
 		}
 		if !backoff.Sleep(ctx, awaitPoll) {
 			return ctx.Err()

@@ -76,10 +76,6 @@ var (
 	}
 )
 
-// longPause outlasts a relay's lease and a consumer's session, so the paused
-// worker wakes to find its work taken over.
-const longPause = relayLease + time.Second
-
 // newSchedule returns the faults in the order that the seed gives them.
 func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 	var others []fault
@@ -95,7 +91,8 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 	for i := range o.faults {
 		f := others[i%len(others)]
 		if f.action == pause && i/len(others)%2 == 0 {
-			f.lasts = longPause
+			// Past a relay's lease and a Kafka session, so the worker wakes to find its work taken over.
+			f.lasts = max(o.lease, sessionTimeout) + time.Second
 		}
 		schedule = append(schedule, f)
 	}

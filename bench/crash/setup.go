@@ -89,7 +89,7 @@ func (r *run) shareBoard() error {
 func (r *run) spec(slot int) spec {
 	return spec{
 		Slot: slot, Plan: r.plan, Names: r.names, Broker: r.network.route, DB: r.network.dbURLs[roleOf(slot)],
-		Guard: r.opts.guard, Cache: r.opts.cache, Verbose: r.opts.verbose,
+		Guard: r.opts.guard, Cache: r.opts.cache, Lease: r.opts.lease, Verbose: r.opts.verbose,
 	}
 }
 

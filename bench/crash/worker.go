@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/outbox"
@@ -36,6 +37,7 @@ type spec struct {
 	DB         string
 	Guard      string
 	Cache      string
+	Lease      time.Duration
 	Verbose    bool
 }
 
@@ -106,8 +108,11 @@ func (w *worker) run(ctx context.Context) error {
 }
 
 func (w *worker) observe(_ context.Context, e oncemill.Event) {
-	if e.Kind == oncemill.EventCachedDuplicate {
+	switch e.Kind {
+	case oncemill.EventCachedDuplicate:
 		w.board.cacheHits.Add(1)
+	case oncemill.EventCommitted:
+		w.board.commits.Add(1)
 	}
 }
 
