@@ -28,9 +28,9 @@ func TestEveryCommandAndFlagHasHelpAndDocs(t *testing.T) {
 		}
 		path := strings.Fields(cmd.CommandPath())[1:]
 		assert.Contains(t, cli{t: t}.ok(append(path, "--help")...), "Usage:\n  "+cmd.CommandPath())
-		assert.True(t, strings.Contains(string(docs), cmd.CommandPath()), "docs/cli.md lacks %s", cmd.CommandPath())
+		assert.Contains(t, string(docs), cmd.CommandPath())
 		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			assert.True(t, strings.Contains(string(docs), "--"+f.Name), "docs/cli.md lacks --%s", f.Name)
+			assert.Contains(t, string(docs), "--"+f.Name)
 		})
 		for _, sub := range cmd.Commands() {
 			walk(sub)
