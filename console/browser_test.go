@@ -85,6 +85,7 @@ func testTextStaysText(t *testing.T, browser *rod.Browser) {
 	p.search(awkwardShown)
 	assert.Equal(t, []string{awkwardShown}, p.texts("h1 code"))
 	assert.Equal(t, []string{"dead", "parked"}, p.texts(".timeline .badge"))
+	assert.Equal(t, "</pre><b id=x>bold</b> <script>document.title=1</script>", p.texts(".dead pre")[0])
 	look("trace")
 	p.click("Open d1")
 	assert.Equal(t, []string{markup, markup + `\x1b\u202e`}, p.texts("#error, #payload"))

@@ -7,6 +7,7 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/oncemill/oncemill/internal/inspect"
 	"github.com/oncemill/oncemill/internal/plain"
@@ -22,8 +23,14 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"stamp":     inspect.Stamp,
 	"number":    plain.Number,
 	"count":     plain.Count,
+	"brief":     brief,
 	"traceLink": traceLink,
 }).ParseFS(assets, "assets/*.html"))
+
+// brief joins an error's lines, because the first alone may be empty or say little.
+func brief(t plain.Text, limit int) string {
+	return plain.Text(strings.Join(strings.Fields(string(t)), " ")).Summary(limit)
+}
 
 // page is what every template gets.
 type page struct {
