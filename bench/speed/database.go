@@ -13,11 +13,12 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
-// database is a schema that lasts as long as its job. Every side uses its one pool.
+// database is a schema that lasts as long as its job. The sides share its pool.
 type database struct {
 	*sql.DB
 	job     *job
 	kind    services.Name
+	url     url.URL
 	dialect store.Dialect
 
 	insertRecord, insertEntry, addSold string
@@ -39,6 +40,7 @@ func (j *job) openDatabase(ctx context.Context, kind services.Name) (*database, 
 	if err := db.makeSchema(ctx, u); err != nil {
 		return nil, err
 	}
+	db.url = *u
 	if db.DB, db.dialect, err = dburl.Open(u.String()); err != nil {
 		return nil, err
 	}
@@ -86,6 +88,18 @@ func (db *database) makeSchema(ctx context.Context, u *url.URL) error {
 	query.Set("search_path", name)
 	u.RawQuery = query.Encode()
 	return nil
+}
+
+// preparing returns a second pool on MySQL, which sends arguments apart from their statements.
+func (db *database) preparing() (*sql.DB, error) {
+	u, query := db.url, db.url.Query()
+	query.Set("interpolateParams", "false")
+	u.RawQuery = query.Encode()
+	pool, _, err := dburl.Open(u.String())
+	if err == nil {
+		db.job.closeLater(pool)
+	}
+	return pool, err
 }
 
 func (db *database) checkDurable(ctx context.Context) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"slices"
 	"time"
@@ -31,13 +32,18 @@ func (j *job) stockRelay(ctx context.Context, db *database, b *broker) (*side, e
 		SchemaAdapter:  stocksql.DefaultPostgreSQLSchema{SubscribeBatchSize: relayBatch},
 		OffsetsAdapter: stocksql.DefaultPostgreSQLOffsetsAdapter{},
 	}
+	pool := db.DB
 	if db.kind == services.MySQL {
+		// MySQL refuses watermill-sql's JSON once the driver has interpolated it as bytes.
+		if pool, err = db.preparing(); err != nil {
+			return nil, err
+		}
 		cfg.SchemaAdapter = stocksql.DefaultMySQLSchema{SubscribeBatchSize: relayBatch}
 		cfg.OffsetsAdapter = stocksql.DefaultMySQLOffsetsAdapter{}
 	}
 	return j.backlogSide("Forwarder", 500, func(ctx context.Context, n int) (sample, error) {
 		sent := j.orders.take(n)
-		got, err := forward(ctx, db, cfg, pub, topic, sent)
+		got, err := forward(ctx, pool, cfg, pub, topic, sent)
 		if err != nil {
 			return got, err
 		}
@@ -46,9 +52,9 @@ func (j *job) stockRelay(ctx context.Context, db *database, b *broker) (*side, e
 }
 
 // forward uses a new table each time, because watermill-sql never deletes a row.
-func forward(ctx context.Context, db *database, cfg stocksql.SubscriberConfig, pub message.Publisher, topic string, ids []string) (sample, error) {
+func forward(ctx context.Context, db *sql.DB, cfg stocksql.SubscriberConfig, pub message.Publisher, topic string, ids []string) (sample, error) {
 	table := freshName()
-	sub, err := stocksql.NewSubscriber(db.DB, cfg, watermill.NopLogger{})
+	sub, err := stocksql.NewSubscriber(db, cfg, watermill.NopLogger{})
 	if err != nil {
 		return sample{}, err
 	}
@@ -56,7 +62,7 @@ func forward(ctx context.Context, db *database, cfg stocksql.SubscriberConfig, p
 	if err := sub.SubscribeInitialize(table); err != nil {
 		return sample{}, err
 	}
-	toTable, err := stocksql.NewPublisher(db.DB, stocksql.PublisherConfig{SchemaAdapter: cfg.SchemaAdapter}, watermill.NopLogger{})
+	toTable, err := stocksql.NewPublisher(db, stocksql.PublisherConfig{SchemaAdapter: cfg.SchemaAdapter}, watermill.NopLogger{})
 	if err != nil {
 		return sample{}, err
 	}

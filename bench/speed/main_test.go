@@ -41,6 +41,9 @@ func speed(t *testing.T, env []string, args ...string) (stdout, stderr string, s
 
 var tiny = []string{"-scale", "0.0005", "-window", "32"}
 
+// stockRaces is for the baselines whose stock clients have data races of their own.
+var stockRaces = []string{"GORACE=exitcode=0"}
+
 func TestEverySuiteRunsOnEveryBackend(t *testing.T) {
 	for _, s := range suites {
 		for _, backend := range s.backends {
@@ -58,8 +61,7 @@ func TestEverySuiteRunsOnEveryBackend(t *testing.T) {
 				case "latency":
 					want = []string{"latency-p50", "latency-p99"}
 				case "relay", "consume":
-					// The stock clients of the baselines have data races of their own.
-					env = []string{"GORACE=exitcode=0"}
+					env = stockRaces
 				}
 
 				stdout, stderr, status := speed(t, env, slices.Concat(tiny, []string{"-json", "-only", strings.Join(s.names, ","), "-backend", string(backend)})...)
@@ -91,6 +93,17 @@ func checkResult(t *testing.T, r result, backend services.Name) {
 	assert.Equal(t, slices.Sorted(slices.Values(r.BaselineRounds))[2], r.Baseline)
 	assert.InEpsilon(t, r.Ours/r.Baseline, r.Ratio, 1e-9)
 	assert.Positive(t, r.OursAllocs)
+}
+
+func TestRelaysFromMySQL(t *testing.T) {
+	t.Parallel()
+	testenv.URL(t, testenv.MySQL)
+	testenv.URL(t, testenv.RabbitMQ)
+	stdout, stderr, status := speed(t, stockRaces, slices.Concat(tiny, []string{"-json", "-only", "relay", "-backend", "rabbitmq", "-db", "mysql"})...)
+	require.Zero(t, status, stderr)
+	var r result
+	require.NoError(t, json.Unmarshal([]byte(stdout), &r))
+	checkResult(t, r, services.RabbitMQ)
 }
 
 func TestOneComparisonAsATableWithAProfile(t *testing.T) {
