@@ -1,9 +1,13 @@
 package sql_test
 
 import (
+	"net/url"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/adapters/sql"
 	"github.com/oncemill/oncemill/internal/adaptertest"
 	"github.com/oncemill/oncemill/internal/testenv"
 )
@@ -18,6 +22,19 @@ func TestContract(t *testing.T) {
 		}
 		d.TooLargeBytes = 1_200_001
 		adaptertest.Run(t, d.Target)
+	})
+}
+
+func init() { adaptertest.ConsumerRole(sql.Driver()) }
+
+func TestAKilledConsumersMessageComesBack(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		u, err := url.Parse(d.URL)
+		require.NoError(t, err)
+		query := u.Query()
+		query.Set("lease", "3s")
+		u.RawQuery = query.Encode()
+		adaptertest.RunKilled(t, d.Target, u.String(), func() { d.awaitCommitted(t, 5) })
 	})
 }
 
