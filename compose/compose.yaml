@@ -57,6 +57,25 @@ services:
       <<: *health
       test: [CMD, mysql, --host=127.0.0.1, --user=oncemill, --password=oncemill, --execute=SELECT 1]
 
+  mariadb:
+    profiles: [mariadb]
+    image: mariadb:10.11
+    ports: ["127.0.0.1:3307:3306"]
+    environment:
+      MARIADB_RANDOM_ROOT_PASSWORD: "yes"
+      MARIADB_USER: oncemill
+      MARIADB_PASSWORD: oncemill
+      MARIADB_DATABASE: oncemill
+    command:
+      - --max-connections=500
+      - --max-connect-errors=1000000
+      - --innodb-buffer-pool-size=256M
+      - --innodb-flush-log-at-trx-commit=1
+    volumes: ["./mysql-init.sql:/docker-entrypoint-initdb.d/oncemill.sql:ro"]
+    healthcheck:
+      <<: *health
+      test: [CMD, mariadb, --host=127.0.0.1, --user=oncemill, --password=oncemill, --execute=SELECT 1]
+
   redis:
     profiles: [redis]
     image: redis:8.8.0

@@ -24,6 +24,7 @@ type Name string
 const (
 	Postgres Name = "postgres"
 	MySQL    Name = "mysql"
+	MariaDB  Name = "mariadb"
 	Redis    Name = "redis"
 	RabbitMQ Name = "rabbitmq"
 	Kafka    Name = "kafka"

@@ -21,6 +21,7 @@ type Service = services.Name
 const (
 	Postgres = services.Postgres
 	MySQL    = services.MySQL
+	MariaDB  = services.MariaDB
 	Redis    = services.Redis
 	RabbitMQ = services.RabbitMQ
 	Kafka    = services.Kafka
