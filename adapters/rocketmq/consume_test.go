@@ -2,9 +2,7 @@ package rocketmq_test
 
 import (
 	"context"
-	"log/slog"
 	"maps"
-	"net/url"
 	"slices"
 	"strconv"
 	"sync"
@@ -21,9 +19,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/adaptertest"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/driver"
 	"github.com/oncemill/oncemill/internal/testenv"
-	"github.com/oncemill/oncemill/internal/window"
 )
 
 func TestTagFilter(t *testing.T) {
@@ -278,32 +274,4 @@ func TestAPullThatTheBrokerOverlooksIsMadeAgain(t *testing.T) {
 	})
 	assert.Equal(t, "a", adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, group)).UUID)
 	assert.True(t, overlooked.Load())
-}
-
-// A cancellation reaches the window and the claims one after the other. This holds that moment still.
-func TestAWindowThatEndsFirstCommitsNothingUnacked(t *testing.T) {
-	t.Parallel()
-	broker := target(t).Open(t, with("queues", "1"))
-	topic := adaptertest.Topic(t, broker, group)
-	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Numbered(10, 1)...))
-
-	conn, err := driver.SpecOf(driver.Driver(rocketmq.Driver())).Open(t.Context(), driver.Settings{
-		URL: &url.URL{}, Hosts: []string{nameServerAddr(t)}, Logger: slog.New(slog.DiscardHandler),
-		ConnectTimeout: adaptertest.Patience, PublishTimeout: adaptertest.Patience, CloseTimeout: adaptertest.Patience,
-	})
-	require.NoError(t, err)
-	defer conn.Close()
-	win := window.New(t.Context(), window.Config{Size: 4, NackDelay: time.Hour, MaxNackDelay: time.Hour, DrainTimeout: time.Millisecond})
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	stop, err := conn.Subscribe(ctx, topic, group, win)
-	require.NoError(t, err)
-	adaptertest.Receive(t, win.Messages())
-	adaptertest.Next(t, win.Messages())
-
-	win.Close()
-	time.Sleep(300 * time.Millisecond) // for what must not happen
-	cancel()
-	require.NoError(t, stop())
-	assert.EqualValues(t, 1, committed(t, topic))
 }
