@@ -42,18 +42,26 @@ func (g *group) run() {
 	for i, m := range g.members {
 		records[i] = m.record
 	}
-	g.mu.Lock()
-	g.since, g.running, g.claiming = time.Now(), -1, true
-	g.watchdog = time.AfterFunc(patience, func() { g.locked(g.check) })
-	g.mu.Unlock()
-
-	outcomes, err := g.handler.engine.Apply(g.ctx, records, g.work)
+	outcomes, err := g.handler.engine.ApplyWatched(g.ctx, records, g.began, g.work)
 	g.locked(func() {
-		g.watchdog.Stop()
+		if g.watchdog != nil {
+			g.watchdog.Stop()
+		}
 		g.since = time.Time{}
 		g.leave()
 		g.finish(outcomes, err)
 	})
+}
+
+// began starts the watchdog. It must not time the wait for a connection, which
+// sending the members off alone would only lengthen.
+func (g *group) began() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watchdog == nil {
+		g.since, g.claiming = time.Now(), true
+		g.watchdog = time.AfterFunc(patience, func() { g.locked(g.check) })
+	}
 }
 
 func (g *group) work(ctx context.Context, tx *engine.Tx, fresh []int) error {
@@ -110,8 +118,12 @@ func (g *group) check() {
 	if g.since.IsZero() {
 		return
 	}
-	if wait := patience - time.Since(g.since); wait > 0 {
-		g.watchdog.Reset(wait)
+	limit := patience
+	if g.claiming {
+		limit = claimPatience
+	}
+	if wait := limit - time.Since(g.since); wait > 0 {
+		g.watchdog.Reset(min(wait, patience))
 		return
 	}
 	g.leave()

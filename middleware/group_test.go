@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -60,6 +61,28 @@ func TestGroupsShareCommitsAndApplyEachKeyOnce(t *testing.T) {
 		require.Greater(t, r.largestCommit(), 1)
 		require.LessOrEqual(t, r.largestCommit(), 32)
 	})
+}
+
+func TestABacklogBehindABusyPoolIsStillGrouped(t *testing.T) {
+	t.Parallel()
+	for _, warm := range []bool{false, true} {
+		r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{GroupSize: 32})
+		f := r.serve(r.effect)
+		if warm {
+			f.mustAck(t, order("first"))
+		}
+		r.SetMaxOpenConns(1)
+		conn := must(r.Conn(t.Context()))
+		msgs, _ := orders(40)
+		var results []<-chan bool
+		for _, msg := range msgs {
+			results = append(results, f.send(msg))
+		}
+		time.Sleep(1500 * time.Millisecond) // past a group's patience, more than once
+		check(conn.Close())
+		allAcked(t, results)
+		require.Greater(t, r.largestCommit(), 1, "warm: %v", warm)
+	}
 }
 
 func TestABadMemberCostsItsNeighboursNoAttempt(t *testing.T) {

@@ -3,7 +3,6 @@ package middleware
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
@@ -61,12 +60,11 @@ func (gr *grouper) apply(j *job) (engine.Outcome, error) {
 	if !v.alone {
 		return v.outcome, v.err
 	}
-	start := time.Now()
-	outcome, err := gr.handler.applyAlone(j)
+	outcome, took, err := gr.handler.applyAlone(j)
 	gr.locked(func() {
 		gr.noteLeak(err)
 		if err == nil && outcome == engine.Applied && gr.pacer.bypass() {
-			gr.pacer.committed(time.Since(start))
+			gr.pacer.committed(took)
 		}
 	})
 	return outcome, err
@@ -85,7 +83,7 @@ func (gr *grouper) locked(f func()) {
 	}
 	for gr.busy < gr.pacer.lanes && len(gr.parts)+len(gr.queue) > 0 {
 		if members := live(gr.next()); len(members) > 0 {
-			g := &group{grouper: gr, members: members}
+			g := &group{grouper: gr, members: members, running: -1}
 			g.ctx, g.cancel = context.WithCancel(context.Background())
 			for _, m := range members {
 				m.group = g

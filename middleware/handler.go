@@ -46,7 +46,7 @@ func (h *handler) process(j *job) error {
 		if h.groups != nil && !j.alone {
 			outcome, err = h.groups.apply(j)
 		} else {
-			outcome, err = h.applyAlone(j)
+			outcome, _, err = h.applyAlone(j)
 		}
 		if err != nil {
 			return err
@@ -59,14 +59,16 @@ func (h *handler) process(j *job) error {
 	return engine.Unavailable(deadletter.Of(h.engine).Resolve(j.ctx, j.letter))
 }
 
-func (h *handler) applyAlone(j *job) (engine.Outcome, error) {
+// applyAlone also returns how long the handler took, without any wait for the database.
+func (h *handler) applyAlone(j *job) (_ engine.Outcome, took time.Duration, _ error) {
 	outcomes, err := h.engine.Apply(j.ctx, []engine.Record{j.record}, func(ctx context.Context, tx *engine.Tx, _ []int) error {
+		defer func(start time.Time) { took = time.Since(start) }(time.Now())
 		return h.run(ctx, tx, []*job{j})
 	})
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return outcomes[0], nil
+	return outcomes[0], took, nil
 }
 
 func (h *handler) report(j *job, outcome engine.Outcome, cached bool) error {

@@ -5,8 +5,11 @@ import "time"
 const (
 	// maxLanes is how many of a handler's groups may be open at once.
 	maxLanes = 4
-	// patience is how long one claim or one handler may keep a group waiting.
+	// patience is how long one handler may keep a group waiting.
 	patience = 500 * time.Millisecond
+	// claimPatience is longer: a claim may be slow only because the database is
+	// busy, and a transaction per member would make it busier.
+	claimPatience = 2 * time.Second
 	// Groups that have clashed stay in one lane for this many commits, and for
 	// longer after each further clash.
 	firstCalm, maxCalm = 256, 1 << 16

@@ -20,10 +20,15 @@ type Work func(ctx context.Context, tx *Tx, fresh []int) error
 // connection it starts again. An error that is no fault of the work wraps
 // [oncemill.ErrUnavailable].
 func (e *Engine) Apply(ctx context.Context, records []Record, work Work) ([]Outcome, error) {
+	return e.ApplyWatched(ctx, records, func() {}, work)
+}
+
+// ApplyWatched is [Engine.Apply], and calls began each time it has a transaction.
+func (e *Engine) ApplyWatched(ctx context.Context, records []Record, began func(), work Work) ([]Outcome, error) {
 	if err := e.RefuseNesting(ctx); err != nil {
 		return nil, err
 	}
-	a := application{engine: e, records: records, work: work}
+	a := application{engine: e, records: records, began: began, work: work}
 	for try := 1; ; try++ {
 		again, err := a.try(ctx)
 		switch {
@@ -48,6 +53,7 @@ func (e *Engine) InTx(ctx context.Context, work func(ctx context.Context, tx *Tx
 type application struct {
 	engine   *Engine
 	records  []Record
+	began    func()
 	work     Work
 	outcomes []Outcome
 	// doubtful holds the tokens of tries whose COMMIT was not answered.
@@ -61,6 +67,7 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 		return e.dialect.Classify(err) == dialect.Conflict, Unavailable(fmt.Errorf("begin: %w", err))
 	}
 	defer t.close() // also on a panic
+	a.began()
 
 	existing, txID, err := t.claim(a.records)
 	if err != nil {
