@@ -34,22 +34,29 @@ func (t Table) Due(ctx context.Context, limit int, skip []string) ([]Candidate, 
 	return t.candidates(ctx, "_due", where+" ORDER BY due_at, id LIMIT ?", append(asArgs(skip), limit))
 }
 
-// heldPage is small so that one key's backlog leaves room for other keys.
+// heldPage is small so that one key's backlog leaves room for other keys. Pages
+// grow while they hold several keys.
 const heldPage = 32
 
 // Held goes on with an endless walk over the held keys, and returns about limit
 // rows, the first few of each key. Nothing wakes a held row, so no crash can
 // strand one. from is "" at first, and then the next of the call before.
 func (t Table) Held(ctx context.Context, from string, limit int) (found []Candidate, next string, err error) {
+	size := heldPage
 	for next = from; len(found) < limit; {
-		page, err := t.candidates(ctx, "_held", "state = "+Held+" AND msg_key >= ? ORDER BY msg_key, id LIMIT ?", []any{[]byte(next), heldPage})
+		page, err := t.candidates(ctx, "_held", "state = "+Held+" AND msg_key >= ? ORDER BY msg_key, id LIMIT ?", []any{[]byte(next), size})
 		if err != nil {
 			return nil, from, err
 		}
 		found = append(found, page...)
 		switch {
-		case len(page) == heldPage:
-			next = page[heldPage-1].Key + "\x00"
+		case len(page) == size:
+			last := page[size-1].Key
+			if next = last + "\x00"; page[size/2].Key != last {
+				size = max(min(4*size, limit-len(found)), heldPage)
+			} else {
+				size = heldPage
+			}
 		case len(found) == 0 && next != "":
 			next = ""
 		default:
