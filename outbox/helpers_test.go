@@ -18,7 +18,10 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
-func init() { testdb.AlsoOnPgx() }
+func init() {
+	testdb.AlsoOnPgx()
+	testdb.AlsoOnMariaDB()
+}
 
 // sink is a publisher that records what it is given, unless its fault says no.
 type sink struct {

@@ -11,7 +11,10 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
-func init() { testdb.AlsoOnPgx() }
+func init() {
+	testdb.AlsoOnPgx()
+	testdb.AlsoOnMariaDB()
+}
 
 func key(id string) oncemill.Key { return oncemill.Key{Consumer: "c", BizType: "t", BizID: id} }
 

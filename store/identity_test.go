@@ -47,14 +47,15 @@ func TestMySQLSessionSettingsChangeNoResult(t *testing.T) {
 	} {
 		t.Run(option, func(t *testing.T) {
 			t.Parallel()
-			db := testdb.New(t, testdb.MySQL)
-			db.MustExec("ALTER DATABASE CHARACTER SET utf8mb3")
-			other := testdb.Open(t, testdb.WithOption(t, db.URL, option, value))
-			st := other.Store(store.Config{})
-			assert.True(t, apply(t, other, st, key(`🫖\`)))
-			assert.False(t, apply(t, other, st, key(`🫖\`)))
-			assert.False(t, apply(t, db, db.Store(store.Config{}), key(`🫖\`)), "another session sees the same key")
-			assert.Equal(t, 1, db.Count("idempotent_record WHERE created_at BETWEEN UTC_TIMESTAMP() - INTERVAL 1 HOUR AND UTC_TIMESTAMP(6)"))
+			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+				db.MustExec("ALTER DATABASE CHARACTER SET utf8mb3")
+				other := testdb.Open(t, testdb.WithOption(t, db.URL, option, value))
+				st := other.Store(store.Config{})
+				assert.True(t, apply(t, other, st, key(`🫖\`)))
+				assert.False(t, apply(t, other, st, key(`🫖\`)))
+				assert.False(t, apply(t, db, db.Store(store.Config{}), key(`🫖\`)), "another session sees the same key")
+				assert.Equal(t, 1, db.Count("idempotent_record WHERE created_at BETWEEN UTC_TIMESTAMP() - INTERVAL 1 HOUR AND UTC_TIMESTAMP(6)"))
+			}, testdb.MySQL)
 		})
 	}
 }

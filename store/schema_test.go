@@ -137,7 +137,8 @@ func TestBadConfigNamesItsField(t *testing.T) {
 
 func TestUnsafeMySQLSessionsAreRefused(t *testing.T) {
 	t.Parallel()
-	db := testdb.New(t, testdb.MySQL)
-	require.ErrorContains(t, openErr(t, testdb.Open(t, testdb.WithOption(t, db.URL, "autocommit", "0")), store.Config{}), "autocommit=1")
-	require.ErrorContains(t, openErr(t, db, store.Config{Isolation: sql.LevelLinearizable}), "Isolation")
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		require.ErrorContains(t, openErr(t, testdb.Open(t, testdb.WithOption(t, db.URL, "autocommit", "0")), store.Config{}), "autocommit=1")
+		require.ErrorContains(t, openErr(t, db, store.Config{Isolation: sql.LevelLinearizable}), "Isolation")
+	}, testdb.MySQL)
 }

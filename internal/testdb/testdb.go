@@ -52,6 +52,9 @@ func Each(t *testing.T, test func(t *testing.T, db *DB), kinds ...string) {
 		if t.Run(kind, run); kind == Postgres && alsoNative {
 			t.Run(nativeSubtest, run)
 		}
+		if kind == MySQL && alsoMaria {
+			t.Run(mariaSubtest, run)
+		}
 	}
 }
 
@@ -73,6 +76,9 @@ func URL(tb testing.TB, kind string) string {
 	}
 	name := testenv.Name("t")
 	service := map[string]testenv.Service{Postgres: testenv.Postgres, MySQL: testenv.MySQL}[kind]
+	if kind == MySQL && onMariaDB(tb) {
+		service = testenv.MariaDB
+	}
 	admin := Open(tb, testenv.URL(tb, service))
 	admin.SetMaxIdleConns(0)
 	admin.MustExec("CREATE SCHEMA " + name)
