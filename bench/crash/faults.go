@@ -13,7 +13,12 @@ import (
 	"github.com/oncemill/oncemill/internal/services"
 )
 
-const replyDelay = 50 * time.Millisecond
+const (
+	replyDelay = 50 * time.Millisecond
+	// queueSettling is how old RabbitMQ's queues are when it is first killed. It can
+	// forget a new one, as docs/brokers/rabbitmq.md says.
+	queueSettling = 10 * time.Second
+)
 
 // inject returns nil once the fault has been seen to take effect. It calls
 // release, which lets new orders in, when it is ready for them.
@@ -30,6 +35,9 @@ func (r *run) inject(ctx context.Context, f fault, release func()) error {
 	case dropCommit:
 		return r.dropCommit(ctx, r.network.db[role(f.target)], release)
 	case killServer:
+		if services.Name(f.target) == services.RabbitMQ {
+			backoff.Sleep(ctx, queueSettling-time.Since(r.started))
+		}
 		release()
 		return r.restartServer(ctx, r.servers[services.Name(f.target)], f.lasts)
 	}

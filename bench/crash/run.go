@@ -45,6 +45,7 @@ type run struct {
 
 	// done counts the orders through both handlers, and acked the distinct messages through either.
 	done, acked atomic.Int64
+	started     time.Time
 	fired       map[string]int
 }
 
@@ -59,13 +60,13 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 		return nil, err
 	}
 
-	start := time.Now()
+	r.started = time.Now()
 	r.fleet.start(ctx)
 	pacing, stopPacing := context.WithCancel(ctx)
 	var pace sync.WaitGroup
 	pace.Go(func() { r.pace(pacing) })
 	runErr := r.drive(ctx)
-	elapsed := time.Since(start)
+	elapsed := time.Since(r.started)
 	stopPacing()
 	pace.Wait()
 	r.fleet.stop()
@@ -85,7 +86,6 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 }
 
 func (r *run) drive(ctx context.Context) error {
-	start := time.Now()
 	for i, f := range r.schedule {
 		release := func() { r.pacer.begun.Store(int64(i + 1)) }
 		if err := r.await(ctx, "more orders", func() bool { return r.done.Load() >= int64(r.pacer.mark(i)) }); err != nil {
@@ -96,7 +96,7 @@ func (r *run) drive(ctx context.Context) error {
 		}
 		r.fired[f.String()]++
 		if r.opts.verbose {
-			say(r.stderr, "%.1fs: %s, with %d orders done", time.Since(start).Seconds(), f, r.done.Load())
+			say(r.stderr, "%.1fs: %s, with %d orders done", time.Since(r.started).Seconds(), f, r.done.Load())
 		}
 	}
 	return r.await(ctx, "the last messages", func() bool { return r.drained(ctx) })
