@@ -13,14 +13,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )
@@ -102,23 +101,7 @@ func (c Config) validate() error {
 	if c.MaxBackoff != 0 && c.MinBackoff > c.MaxBackoff {
 		return errors.New("MinBackoff is longer than MaxBackoff")
 	}
-	owners := map[string]string{}
-	for _, handler := range slices.Sorted(maps.Keys(c.Consumers)) {
-		consumer := c.Consumers[handler]
-		if consumer == "" || len(consumer) > oncemill.MaxConsumerBytes {
-			return fmt.Errorf("the name in Consumers[%q] must be 1 to %d bytes", handler, oncemill.MaxConsumerBytes)
-		}
-		if owner, taken := owners[consumer]; taken {
-			return sharedName(consumer, owner, handler)
-		}
-		owners[consumer] = handler
-	}
-	return nil
-}
-
-func sharedName(consumer, first, second string) error {
-	return fmt.Errorf("handlers %q and %q both have the consumer name %q, so each would skip the other's messages: "+
-		"correct Config.Consumers", first, second, consumer)
+	return new(identity.Consumers).Pin(c.Consumers)
 }
 
 // Middleware is the guard alone, for a router or for one handler. An error or

@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -36,48 +36,35 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 	if !ok {
 		d.Offset = -1
 	}
-	j := &job{msg: msg, ctx: ctx, topic: cmp.Or(message.SubscribeTopicFromCtx(ctx), d.Topic)}
+	j := &job{msg: msg, ctx: ctx, topic: identity.Topic(msg)}
 	j.record = engine.Record{
 		MessageID: clip(msg.UUID), Topic: clip(j.topic), Partition: clip(d.Partition), Offset: d.Offset,
 		Fingerprint: engine.Fingerprint(msg.Payload),
 	}
-	key := &j.record.Key
-	var err error
-	if key.Consumer, err = g.consumer(ctx); err != nil {
+	consumer, err := g.consumer(ctx)
+	if err != nil {
 		// No message is to blame for the wiring, so none may be parked for it.
 		return j, engine.Unavailable(err)
 	}
-	// A replay header that was copied to another topic's message means nothing.
-	if r, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay]); ok && r.Topic == j.topic {
-		j.foreign = r.Key.Consumer != key.Consumer
-		*key, j.letter = r.Key, r.Letter
-		return j, nil
-	}
-	key.BizType = wire.BizType(msg.Metadata, j.topic)
-	if key.ExecuteTime, err = wire.ExecuteTime(msg.Metadata); err != nil {
-		return j, err
-	}
-	var id string
-	if err = recovering(func() (err error) { id, err = g.cfg.ID(msg); return err }); err != nil {
-		return j, err
-	}
-	key.BizID = id
-	return j, key.Validate()
+	found, err := identity.Of(msg, consumer, g.extract)
+	j.record.Key, j.letter, j.foreign = found.Key, found.Letter, found.Foreign
+	return j, err
 }
 
+func (g *Guard) extract(msg *message.Message) (id string, err error) {
+	err = recovering(func() (err error) { id, err = g.cfg.ID(msg); return err })
+	return id, err
+}
+
+var errUnderLease = errors.New("the guard is inside a lease, which would take a parked message for done: " +
+	"give a handler one of the two, not both")
+
 func (g *Guard) consumer(ctx context.Context) (string, error) {
-	handler := message.HandlerNameFromCtx(ctx)
-	name := cmp.Or(g.cfg.Consumers[handler], handler)
-	switch {
-	case name == "":
-		return "", errors.New(`the message comes from no router handler: name its consumer in Config.Consumers[""]`)
-	case len(name) > oncemill.MaxConsumerBytes:
-		return "", fmt.Errorf("the handler's name is over %d bytes: give it a shorter one in Config.Consumers", oncemill.MaxConsumerBytes)
+	if identity.IsUnderLease(ctx) {
+		return "", errUnderLease
 	}
-	if owner := g.engine.Register(name, handler); owner != handler {
-		return "", sharedName(name, owner, handler)
-	}
-	return name, g.engine.RefuseNesting(ctx)
+	name, err := g.engine.Consumers().Name(ctx, g.cfg.Consumers)
+	return name, cmp.Or(err, g.engine.RefuseNesting(ctx))
 }
 
 // clip fits a note about a message, never part of its key, into a column or a log line.

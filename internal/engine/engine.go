@@ -9,11 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/schema"
 )
 
@@ -26,9 +26,8 @@ type Engine struct {
 	opts    Options
 	id      int64
 	// writer queues this process's writers, where the database takes one at a time.
-	writer chan struct{}
-	// consumers maps each consumer name in use to its handler's name.
-	consumers sync.Map
+	writer    chan struct{}
+	consumers identity.Consumers
 }
 
 // Options configures an Engine.
@@ -96,15 +95,8 @@ func (e *Engine) Observe(ctx context.Context, event oncemill.Event) {
 	}
 }
 
-// Register gives a consumer name to a handler, and returns the handler that has it.
-func (e *Engine) Register(consumer, handler string) string {
-	owner, ok := e.consumers.Load(consumer)
-	if !ok {
-		owner, _ = e.consumers.LoadOrStore(consumer, handler)
-	}
-	name, _ := owner.(string)
-	return name
-}
+// Consumers holds the consumer names that this store's guards use.
+func (e *Engine) Consumers() *identity.Consumers { return &e.consumers }
 
 // ErrNotFound means that no row has the given id.
 var ErrNotFound = errors.New("oncemill: no such message")

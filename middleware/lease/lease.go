@@ -16,11 +16,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync"
 	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/leasing"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
@@ -72,10 +72,9 @@ type Config struct {
 // Guard runs one copy of each message at a time, until one succeeds. One guard
 // serves any number of handlers, and is safe for concurrent use.
 type Guard struct {
-	backend leasing.Parts
-	cfg     Config
-	// handlers maps each consumer name in use to its handler's name.
-	handlers sync.Map
+	backend   leasing.Parts
+	cfg       Config
+	consumers identity.Consumers
 }
 
 // NewGuard returns a guard that keeps its leases in b.
@@ -84,16 +83,8 @@ func NewGuard(b Backend, cfg Config) (*Guard, error) {
 	if g.backend.Backend == nil {
 		return nil, errors.New("lease: no backend: pass lease.SQL with a store, or the result of redislease.New")
 	}
-	if err := cfg.validate(); err != nil {
+	if err := errors.Join(cfg.validate(), g.consumers.Pin(cfg.Consumers)); err != nil {
 		return nil, fmt.Errorf("lease: %w", err)
-	}
-	for handler, consumer := range cfg.Consumers {
-		if consumer == "" {
-			return nil, fmt.Errorf("lease: the name in Consumers[%q] is empty", handler)
-		}
-		if err := g.register(consumer, handler); err != nil {
-			return nil, err
-		}
 	}
 	if cfg.ID == nil {
 		cfg.ID = middleware.DefaultID()

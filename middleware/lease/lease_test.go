@@ -26,7 +26,7 @@ func TestConfig(t *testing.T) {
 	s := newSite(t, testdb.SQLite)
 	for want, cfg := range map[string]lease.Config{
 		"TTL": {TTL: 30}, "Wait": {Wait: -1}, "Timeout": {Timeout: -1}, "Retention": {Retention: 1<<63 - 1},
-		"is empty":  {Consumers: map[string]string{"a": ""}},
+		"must be 1": {Consumers: map[string]string{"a": ""}},
 		"both have": {Consumers: map[string]string{"a": "c", "b": "c"}},
 		"255 bytes": {Consumers: map[string]string{"a": strings.Repeat("c", 256)}},
 	} {
@@ -141,4 +141,15 @@ func TestInRouter(t *testing.T) {
 	assert.Equal(t, "bad", letter.UUID)
 	assert.Equal(t, map[string]int{"sms 1": 1, "mail 1": 1, "sms bad": 2, "mail bad": 1}, runs)
 	assert.ErrorContains(t, refusal, "AddConsumerHandler")
+}
+
+func TestAGuardInsideALeaseIsRefused(t *testing.T) {
+	s := newSite(t, testdb.SQLite)
+	names := map[string]string{"": "sms"}
+	inner := must(middleware.NewGuard(s.store, middleware.Config{Consumers: names}))
+	outer := must(lease.NewGuard(s.Backend, lease.Config{Consumers: names, Timeout: time.Second}))
+	_, err := outer.Middleware(inner.Stack(func(*message.Message) ([]*message.Message, error) {
+		return nil, oncemill.Permanent(assert.AnError)
+	}))(message.NewMessage("A", nil))
+	require.ErrorContains(t, err, "not both", "a parked message would be marked done, and its replay skipped")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -23,11 +24,11 @@ import (
 // middleware.ShouldPoison, Retry and Recoverer before it, in that order.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		key, foreign, err := g.identify(msg)
-		if err != nil || foreign {
+		id, err := g.identify(msg)
+		if err != nil || id.Foreign {
 			return nil, err
 		}
-		return nil, g.process(msg, key, h)
+		return nil, g.process(msg, id.Key, h)
 	}
 }
 
@@ -43,7 +44,7 @@ func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.Handle
 		return err
 	}
 	if held == nil {
-		g.backend.Logger.WarnContext(ctx, "duplicate message skipped", append(engine.KeyAttrs(key), "topic", topicOf(msg))...)
+		g.backend.Logger.WarnContext(ctx, "duplicate message skipped", append(engine.KeyAttrs(key), "topic", identity.Topic(msg))...)
 		g.observe(msg, oncemill.Event{Kind: oncemill.EventDuplicate, Key: key})
 		return nil
 	}
@@ -82,7 +83,7 @@ func (g *Guard) call(ctx context.Context, msg *message.Message, h message.Handle
 	own := msg.Copy()
 	own.Payload = bytes.Clone(own.Payload)
 	delete(own.Metadata, wire.MetadataReplay)
-	own.SetContext(ctx)
+	own.SetContext(identity.UnderLease(ctx))
 	outputs, err := h(own)
 	select {
 	case <-own.Nacked():
@@ -94,7 +95,7 @@ func (g *Guard) call(ctx context.Context, msg *message.Message, h message.Handle
 
 func (g *Guard) observe(msg *message.Message, e oncemill.Event) {
 	if g.backend.Observer != nil {
-		e.Topic, e.Message, e.Count = topicOf(msg), msg, 1
+		e.Topic, e.Message, e.Count = identity.Topic(msg), msg, 1
 		g.backend.Observer(msg.Context(), e)
 	}
 }
