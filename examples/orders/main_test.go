@@ -136,3 +136,8 @@ func TestABadLineStopsTheRunBeforeAnythingIsWritten(t *testing.T) {
 		require.NoFileExists(t, path)
 	}
 }
+
+func TestAnEmptyFileIsNoSuccess(t *testing.T) {
+	_, err := orders(t.Context(), "-orders", file(t, "\n"))
+	require.ErrorContains(t, err, "holds no orders")
+}

@@ -52,6 +52,9 @@ func loadOrders(path string, count int) ([]order, error) {
 	}
 	defer file.Close()
 	orders, err := readOrders(file)
+	if err == nil && len(orders) == 0 {
+		err = errors.New("it holds no orders")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
