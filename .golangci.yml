@@ -79,6 +79,9 @@ linters:
             - { pkg: github.com/oncemill/oncemill/internal/dburl, desc: adapters know no store }
         no-sibling-adapter:
           files: ["${config-path}/adapters/**", "!$test"]
+          list-mode: lax
+          # The compiler keeps the other adapters out of this one.
+          allow: [github.com/oncemill/oncemill/adapters/rocketmq/internal/]
           deny:
             - { pkg: github.com/oncemill/oncemill/adapters/, desc: what adapters share lives in internal/ }
         no-broker-client:

@@ -36,10 +36,10 @@ func TestNamesAreLegalAndDistinct(t *testing.T) {
 			require.Regexp(t, legal, retryPrefix+groupName)
 			require.Equal(t, deadLetterPrefix+groupName, namespace(ns).topic(DeadLetterTopic(topic, group)))
 			if earlier, seen := topics[topicName]; seen {
-				require.Equal(t, earlier, [2]string{ns, topic})
+				require.Equal(t, [2]string{ns, topic}, earlier)
 			}
 			if earlier, seen := groups[groupName]; seen {
-				require.Equal(t, earlier, [3]string{ns, topic, group})
+				require.Equal(t, [3]string{ns, topic, group}, earlier)
 			}
 			topics[topicName], groups[groupName] = [2]string{ns, topic}, [3]string{ns, topic, group}
 		}

@@ -98,11 +98,11 @@ func TestNackBacksOffAndHoldsItsKey(t *testing.T) {
 		r.add(src, "1", "k")
 		r.add(src, "2", "k")
 		msg := r.next("1")
-		for i, seconds := range []time.Duration{1, 2, 4, 5, 5} {
+		for i, seconds := range []int{1, 2, 4, 5, 5} {
 			start := time.Now()
 			msg.Nack()
 			msg = r.next("1")
-			assert.Equal(t, seconds*time.Second, time.Since(start))
+			assert.Equal(t, time.Duration(seconds)*time.Second, time.Since(start))
 			d, _ := oncemill.DeliveryFrom(msg.Context())
 			assert.Equal(t, i+2, d.Count)
 		}
