@@ -1,4 +1,4 @@
-// Package mysql is the store's dialect for MySQL 8, through the
+// Package mysql is the store's dialect for MySQL 8 and MariaDB, through the
 // github.com/go-sql-driver/mysql driver, which importing it registers.
 package mysql
 
@@ -48,7 +48,8 @@ const (
 
 func (impl) Classify(err error) dialect.Class {
 	switch errorNumber(err) {
-	case 0:
+	case 0,
+		1927: // MariaDB's last word on a killed connection, where MySQL just hangs up
 		return dialect.Unknown
 	case 1020, // record changed since it was read
 		1205, // lock wait timeout
