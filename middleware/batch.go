@@ -25,7 +25,7 @@ const defaultBatchSize = 256
 func (g *Guard) AddBatchHandler(router *message.Router, name, topic string, sub message.Subscriber, fn BatchHandlerFunc) *message.Handler {
 	h := &handler{Guard: g, batch: fn, timeout: g.cfg.Timeout}
 	h.groups = newGrouper(h, cmp.Or(g.cfg.GroupSize, defaultBatchSize))
-	g.batchHandlers.Store(name, true)
+	g.batchHandlers.Store([2]string{name, topic}, true)
 	return router.AddConsumerHandler(name, topic, sub, h.persist)
 }
 

@@ -63,7 +63,7 @@ type Config struct {
 type Guard struct {
 	engine *engine.Engine
 	cfg    Config
-	// batchHandlers holds the names of the handlers that guard themselves.
+	// batchHandlers holds the names and topics of the handlers that guard themselves.
 	batchHandlers sync.Map
 }
 
@@ -109,7 +109,9 @@ func (c Config) validate() error {
 //
 // Anything that turns an error into an ack, such as Watermill's PoisonQueue,
 // must be added before it. The order is PoisonQueue with [ShouldPoison], Retry,
-// Recoverer, Timeout, and the guard last.
+// Recoverer, Timeout, and the guard last. Retry must not repeat an error for
+// which [oncemill.IsPermanent] is true: after a handler has committed part of its
+// work, a second run would pass for a duplicate.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	gh := g.newHandler(h, 0)
 	return g.unlessBatch(h, func(msg *message.Message) error {
@@ -125,7 +127,8 @@ func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 // middleware does not guard them twice.
 func (g *Guard) unlessBatch(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if _, ok := g.batchHandlers.Load(message.HandlerNameFromCtx(msg.Context())); ok {
+		ctx := msg.Context()
+		if _, ok := g.batchHandlers.Load([2]string{message.HandlerNameFromCtx(ctx), message.SubscribeTopicFromCtx(ctx)}); ok {
 			return h(msg)
 		}
 		return nil, guarded(msg)

@@ -199,6 +199,7 @@ func TestItComposesWithWatermillsOwnMiddleware(t *testing.T) {
 		poison := must(stock.PoisonQueueWithFilter(
 			publisherFunc(func(_ string, msg *message.Message) error { poisoned <- id(msg); return nil }), "poison", middleware.ShouldPoison))
 		retry := stock.Retry{MaxRetries: 2, InitialInterval: time.Millisecond, ResetContextOnRetry: true}
+		retry.ShouldRetry = func(p stock.RetryParams) bool { return !oncemill.IsPermanent(p.Err) }
 		r.router.AddMiddleware(poison, retry.Middleware, stock.Recoverer, stock.Timeout(2*time.Second), r.guard.Middleware)
 		f, first := newFeed(), firstTime()
 		r.router.AddConsumerHandler("deduct", topic, f, func(msg *message.Message) error {
@@ -206,6 +207,8 @@ func TestItComposesWithWatermillsOwnMiddleware(t *testing.T) {
 				return err
 			}
 			switch id := id(msg); {
+			case id == "commits":
+				return testdb.EndTx(msg.Context(), true)
 			case id == "outage":
 				return oncemill.ErrUnavailable
 			case id == "poison", id == "fails" && first(id):
@@ -225,6 +228,8 @@ func TestItComposesWithWatermillsOwnMiddleware(t *testing.T) {
 		require.Equal(t, testdb.Once("fails", "panics", "slow"), r.Ledger())
 		require.Len(t, poisoned, 1)
 		require.Equal(t, "poison", <-poisoned)
+		f.mustAck(t, order("commits"))
+		require.Len(t, poisoned, 1, "half-done work was acked as a duplicate")
 	})
 }
 

@@ -2,16 +2,14 @@ package middleware
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/deadletter"
-	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/engine"
 )
 
 // Stack is the guard with all that it needs around it, as one middleware. It
@@ -36,11 +34,16 @@ func ShouldPoison(err error) bool {
 // persist returns nil once the message is applied, skipped or parked, and an
 // error only if its context ends first.
 func (h *handler) persist(msg *message.Message) error {
+	var abandoned []int64
 	for tries, attempts := 1, 0; ; tries++ {
 		j, err := h.identify(msg)
 		if err == nil {
-			j.alone = attempts > 0
+			j.alone, j.record.Abandoned = attempts > 0, abandoned
 			err = h.process(j)
+			abandoned = j.record.Abandoned
+		}
+		if _, leaked := errors.AsType[*engine.LeakError](err); leaked {
+			return h.parkLeak(j, err, attempts+1)
 		}
 		if err == nil || j.ctx.Err() != nil {
 			return err
@@ -58,55 +61,17 @@ func (h *handler) persist(msg *message.Message) error {
 	}
 }
 
+// leakGrace is how long after a shutdown a leak may take to be parked.
+const leakGrace = 5 * time.Second
+
+// parkLeak outlasts a shutdown, since a redelivery would pass for a duplicate.
+func (g *Guard) parkLeak(j *job, cause error, attempts int) error {
+	ctx, cancel := backoff.Outlast(j.ctx, leakGrace)
+	defer cancel()
+	j.ctx = ctx
+	return g.park(j, cause, attempts)
+}
+
 func (g *Guard) pause(ctx context.Context, failures int) bool {
 	return backoff.Sleep(ctx, backoff.Delay(failures, g.cfg.MinBackoff, g.cfg.MaxBackoff))
-}
-
-func (g *Guard) park(j *job, cause error, attempts int) error {
-	letter := deadletter.Letter{Key: j.storableKey(), Topic: j.topic, Message: j.msg.Copy(), Err: cause, Attempts: attempts}
-	letter.LetterKey = j.letterKey(letter.Key, cause)
-	delete(letter.Message.Metadata, wire.MetadataReplay)
-	for failures := 1; ; failures++ {
-		err := deadletter.Of(g.engine).Park(j.ctx, letter)
-		if err == nil {
-			break
-		}
-		g.engine.Logger().ErrorContext(j.ctx, "message cannot be parked yet", j.attrs("error", err)...)
-		if !g.pause(j.ctx, failures) {
-			return errors.Join(j.ctx.Err(), err, cause)
-		}
-	}
-	g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", cause)...)
-	g.engine.Observe(j.ctx, j.event(oncemill.EventParked, cause))
-	return nil
-}
-
-// storableKey gives a message without a valid key a stand-in id. For a key that
-// is too long it is a digest, so repeats share it. Without an id it is random,
-// because nothing shows that two such messages are the same.
-func (j *job) storableKey() oncemill.Key {
-	key := j.record.Key
-	if key.Validate() == nil {
-		return key
-	}
-	digest := wire.Digest(key)
-	if key.BizID == "" {
-		_, _ = rand.Read(digest[:]) // it never fails
-	}
-	key.BizID = "unidentified-" + hex.EncodeToString(digest[:16])
-	key.BizType = key.BizType[:min(len(key.BizType), oncemill.MaxBizTypeBytes)]
-	return key
-}
-
-// letterKey gives one dead letter per key, and one per payload to mismatches,
-// whose payloads are the point of keeping them.
-func (j *job) letterKey(key oncemill.Key, cause error) []byte {
-	if j.letter != nil {
-		return j.letter
-	}
-	digest := wire.Digest(key)
-	if errors.Is(cause, oncemill.ErrPayloadMismatch) {
-		copy(digest[len(digest)/2:], j.record.Fingerprint)
-	}
-	return digest[:]
 }

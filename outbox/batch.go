@@ -97,14 +97,13 @@ func heads(ctx context.Context, lanes []lane) ([]*message.Message, error) {
 }
 
 // call returns when ctx ends, even if the publisher does not. A call left
-// behind keeps its token, which bounds their number.
+// behind keeps its turn, which bounds their number.
 func (r *Relay) call(ctx context.Context, topic string, msgs []*message.Message) error {
 	if ctx.Err() != nil {
 		return errNotTried
 	}
-	select {
-	case r.calls <- struct{}{}:
-	case <-ctx.Done():
+	leave, ok := r.calls.enter(ctx, topic)
+	if !ok {
 		return errNotTried
 	}
 	result := make(chan error, 1)
@@ -113,7 +112,7 @@ func (r *Relay) call(ctx context.Context, topic string, msgs []*message.Message)
 			if p := recover(); p != nil {
 				result <- fmt.Errorf("the publisher panicked: %v", p)
 			}
-			<-r.calls
+			leave()
 		}()
 		result <- r.pub.Publish(topic, msgs...)
 	}()

@@ -17,7 +17,7 @@ import (
 type RelayConfig struct {
 	// BatchSize is the most rows that are leased at a time, up to 10,000. The default is 1,000.
 	BatchSize int
-	// Concurrency is the most calls of Publish under way at once. The default is 8.
+	// Concurrency is the most calls of Publish under way at once for one topic. The default is 8.
 	Concurrency int
 	// PollInterval is how often an idle relay looks for rows that nothing has told
 	// it about. The default is 100ms.
@@ -74,8 +74,7 @@ type Relay struct {
 	pub    message.Publisher
 	cfg    RelayConfig
 	health *health
-	// calls holds a token for each call of Publish under way.
-	calls chan struct{}
+	calls  *calls
 }
 
 // NewRelay returns a relay from box to pub. pub must be safe for concurrent
@@ -96,16 +95,16 @@ func NewRelay(box *Outbox, pub message.Publisher, cfg RelayConfig) (*Relay, erro
 	if err != nil {
 		return nil, err
 	}
-	return &Relay{box: box, pub: pub, cfg: cfg, health: newHealth(cfg), calls: make(chan struct{}, cfg.Concurrency)}, nil
+	return &Relay{box: box, pub: pub, cfg: cfg, health: newHealth(cfg), calls: newCalls(cfg.Concurrency)}, nil
 }
 
 // Run relays until ctx ends, and then returns nil. It outlasts outages of the
 // database and of the broker, logging them as it backs off.
 func (r *Relay) Run(ctx context.Context) error {
 	// Work under way gets a while to be confirmed, and as long again to be recorded.
-	publishing, stopPublishing := outlast(ctx, r.cfg.ShutdownTimeout/2)
+	publishing, stopPublishing := backoff.Outlast(ctx, r.cfg.ShutdownTimeout/2)
 	defer stopPublishing()
-	recording, stopRecording := outlast(ctx, r.cfg.ShutdownTimeout)
+	recording, stopRecording := backoff.Outlast(ctx, r.cfg.ShutdownTimeout)
 	defer stopRecording()
 
 	r.box.bell.relays.Add(1)
@@ -115,16 +114,6 @@ func (r *Relay) Run(ctx context.Context) error {
 	run.wg.Go(func() { r.box.bell.listen(ctx) })
 	run.loop()
 	return nil
-}
-
-// outlast returns a context that ends d after ctx does.
-func outlast(ctx context.Context, d time.Duration) (context.Context, func()) {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
-	return longer, func() {
-		stop()
-		cancel()
-	}
 }
 
 // relayRun is the state of one call of Run.

@@ -274,3 +274,23 @@ func TestACommitWakesTheRelay(t *testing.T) {
 		assert.Len(t, out.ids(), len(producers))
 	})
 }
+
+func TestAHungTopicTakesNoOthersCalls(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite))
+	hung, release := make(chan struct{}, 4), make(chan struct{})
+	defer close(release)
+	out := &sink{fault: func(topic string, _ *message.Message) error {
+		if topic == "hung" {
+			hung <- struct{}{}
+			<-release
+		}
+		return nil
+	}}
+	r.add("hung", keyed("1", "a"), keyed("2", "b"))
+	r.relay(out, outbox.RelayConfig{Concurrency: 2})
+	<-hung
+	<-hung
+	r.add("t", keyed("3", "c"))
+	out.await(t, 1)
+	assert.Equal(t, []string{"3"}, out.ids())
+}

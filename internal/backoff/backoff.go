@@ -1,4 +1,4 @@
-// Package backoff gives the pauses between tries.
+// Package backoff gives the pauses between tries, and the grace after a shutdown.
 package backoff
 
 import (
@@ -28,5 +28,15 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return ctx.Err() == nil
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// Outlast returns a context that ends d after ctx does.
+func Outlast(ctx context.Context, d time.Duration) (context.Context, func()) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
+	return longer, func() {
+		stop()
+		cancel()
 	}
 }

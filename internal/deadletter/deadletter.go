@@ -37,8 +37,13 @@ type Letter struct {
 	Attempts  int
 }
 
+// statementLimit keeps a silent connection from holding a message for ever.
+const statementLimit = time.Minute
+
 // Park stores a letter.
 func (t Table) Park(ctx context.Context, l Letter) error {
+	ctx, cancel := context.WithTimeout(ctx, statementLimit)
+	defer cancel()
 	cause := engine.ErrorText(l.Err)
 	_, err := t.engine.Maintain(ctx, "INSERT INTO "+t.name+
 		" (letter_key, "+dialect.KeyColumns+", message_id, topic, metadata, payload, last_error, attempts) VALUES (?,?,?,?,?,?,?,?,?,?,?) "+
@@ -89,7 +94,7 @@ func (t Table) Replay(ctx context.Context, id int64) error {
 			return err
 		}
 		var rows []outboxdb.Row
-		err := t.read(ctx, tx, func(p engine.Parked, letterKey []byte) { rows = append(rows, replayRow(p, letterKey)) }, "id = ?", id)
+		err := t.read(ctx, tx, func(p engine.Parked, letterKey []byte) { rows = append(rows, t.replayRow(p, letterKey)) }, "id = ?", id)
 		if err := engine.Found(int64(len(rows)), err); err != nil {
 			return err
 		}
@@ -100,9 +105,9 @@ func (t Table) Replay(ctx context.Context, id int64) error {
 	})
 }
 
-func replayRow(p engine.Parked, letterKey []byte) outboxdb.Row {
+func (t Table) replayRow(p engine.Parked, letterKey []byte) outboxdb.Row {
 	md := p.Message.Metadata
-	md[wire.MetadataReplay] = wire.Replay{Key: p.Key, Topic: p.Topic, Letter: letterKey}.Encode()
+	md[wire.MetadataReplay] = wire.Replay{Store: t.engine.ID(), Key: p.Key, Topic: p.Topic, Letter: letterKey}.Encode()
 	// Where the message's own value is too long for a column, the id stands in.
 	orID := func(value string) string {
 		if value == "" || len(value) > oncemill.MaxKeyBytes {
@@ -118,6 +123,8 @@ func replayRow(p engine.Parked, letterKey []byte) outboxdb.Row {
 
 // Resolve removes the letter, if any, whose replay has been applied.
 func (t Table) Resolve(ctx context.Context, letterKey []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, statementLimit)
+	defer cancel()
 	_, err := t.engine.Maintain(ctx, "DELETE FROM "+t.name+" WHERE letter_key = ?", letterKey)
 	return err
 }

@@ -54,19 +54,24 @@ var ErrStranded = oncemill.Permanent(&LeakError{broken(errCommittedEarly).Error(
 
 func broken(how error) error { return fmt.Errorf("%w: %w", oncemill.ErrBrokenTx, how) }
 
-// probeLimit is how long a database may take to show that it is up.
-const probeLimit = 5 * time.Second
+// probeLimit is how long a database may take to show that it is up, and
+// lastProbeLimit how long it may hold up a shutdown.
+const probeLimit, lastProbeLimit = 5 * time.Second, time.Second
 
 // judge decides whose fault a rolled-back failure was. The error alone cannot
 // say: a network error may come from the database or from an API that the
 // handler called, and a timeout from a slow handler or a frozen server.
 func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token int64) (again bool, err error) {
-	if errors.Is(ctx.Err(), context.Canceled) && !f.leaked {
-		return false, f.err // a shutdown waits for no probe
+	limit, stopping := probeLimit, errors.Is(ctx.Err(), context.Canceled)
+	if stopping {
+		limit = lastProbeLimit
 	}
-	committed, probeErr := e.committedBy(ctx, claimed, token)
+	committed, probeErr := e.committedBy(ctx, limit, claimed, token)
 	if committed {
 		f.err, f.leaked = errors.Join(broken(errCommittedEarly), f.err), true
+	}
+	if stopping && !f.leaked {
+		return false, f.err
 	}
 	if errors.Is(f.err, oncemill.ErrBrokenTx) {
 		attrs := []any{"error", f.err}
@@ -98,11 +103,11 @@ func (e *LeakError) Error() string { return e.text }
 func (e *LeakError) Unwrap() error { return oncemill.ErrBrokenTx }
 
 // committedBy reports whether the transaction with this token committed its claim.
-func (e *Engine) committedBy(ctx context.Context, claimed []Record, token int64) (bool, error) {
+func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed []Record, token int64) (bool, error) {
 	if len(claimed) == 0 {
 		return false, nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	key, layout := claimed[0].Key, e.opts.Layout
 	found, err := e.lookup(ctx, e.pool, layout.Records[layout.Shard(key.BizID)].Name, claimed)

@@ -4,6 +4,7 @@ package identity
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -26,21 +27,50 @@ func Topic(msg *message.Message) string {
 	return cmp.Or(message.SubscribeTopicFromCtx(msg.Context()), d.Topic)
 }
 
-// Of returns as much of the key as it found, even with an error.
-func Of(msg *message.Message, consumer string, extract func(*message.Message) (string, error)) (id Identity, err error) {
+// StandIn begins the id of a dead letter that has no usable key.
+const StandIn = "unidentified-"
+
+// Reader is one consumer's way to find keys.
+type Reader struct {
+	Consumer string
+	// Store is the id of the consumer's store, or 0 for one that parks nothing.
+	Store   int64
+	Extract func(*message.Message) (string, error)
+}
+
+// Read returns as much of the key as it found, even with an error.
+func (r Reader) Read(msg *message.Message) (Identity, error) {
 	topic := Topic(msg)
 	// A replay header that was copied to another topic's message means nothing.
-	if r, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay]); ok && r.Topic == topic {
-		return Identity{Key: r.Key, Letter: r.Letter, Foreign: r.Key.Consumer != consumer}, nil
+	replay, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay])
+	if !ok || replay.Topic != topic {
+		key, err := r.key(msg, topic)
+		return Identity{Key: key}, err
 	}
-	id.Key = oncemill.Key{Consumer: consumer, BizType: wire.BizType(msg.Metadata, topic)}
-	if id.Key.ExecuteTime, err = wire.ExecuteTime(msg.Metadata); err != nil {
-		return id, err
+	id := Identity{Key: replay.Key, Letter: replay.Letter}
+	id.Foreign = replay.Key.Consumer != r.Consumer || (r.Store != 0 && replay.Store != r.Store)
+	if !id.Foreign && strings.HasPrefix(id.Key.BizID, StandIn) {
+		// A mended extractor finds the key that the message's repeats have. The
+		// replay's own place in the broker must play no part in it.
+		placeless := msg.Copy()
+		placeless.SetContext(oncemill.WithDelivery(msg.Context(), oncemill.Delivery{Topic: topic, Offset: -1}))
+		if key, err := r.key(placeless, topic); err == nil {
+			id.Key = key
+		}
 	}
-	bizID, err := extract(msg)
+	return id, nil
+}
+
+func (r Reader) key(msg *message.Message, topic string) (oncemill.Key, error) {
+	key := oncemill.Key{Consumer: r.Consumer, BizType: wire.BizType(msg.Metadata, topic)}
+	bizID, err := r.Extract(msg)
 	if err != nil {
-		return id, err
+		return key, err
 	}
-	id.Key.BizID = bizID
-	return id, id.Key.Validate()
+	key.BizID = bizID
+	if key.ExecuteTime, err = wire.ExecuteTime(msg.Metadata); err != nil {
+		key.ExecuteTime = -1 // so that it cannot pass for the key with no time
+		return key, err
+	}
+	return key, key.Validate()
 }

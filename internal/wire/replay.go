@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/hex"
+	"errors"
 	"net/url"
 	"strconv"
 
@@ -15,6 +16,8 @@ const MetadataReplay = "_oncemill_replay"
 // carries the key because an extractor, such as one that reads the offset, may
 // not find the same key twice.
 type Replay struct {
+	// Store is the id of the store that holds the letter.
+	Store int64
 	Key   oncemill.Key
 	Topic string
 	// Letter is the dead letter's letter_key.
@@ -26,7 +29,7 @@ func (r Replay) Encode() string {
 	return url.Values{
 		"consumer": {r.Key.Consumer}, "bizType": {r.Key.BizType}, "bizId": {r.Key.BizID},
 		"executeTime": {strconv.FormatInt(r.Key.ExecuteTime, 10)},
-		"topic":       {r.Topic}, "letter": {hex.EncodeToString(r.Letter)},
+		"store":       {strconv.FormatInt(r.Store, 10)}, "topic": {r.Topic}, "letter": {hex.EncodeToString(r.Letter)},
 	}.Encode()
 }
 
@@ -37,10 +40,11 @@ func DecodeReplay(header string) (Replay, bool) {
 	}
 	v, queryErr := url.ParseQuery(header)
 	executeTime, timeErr := strconv.ParseInt(v.Get("executeTime"), 10, 64)
+	store, storeErr := strconv.ParseInt(v.Get("store"), 10, 64)
 	letter, letterErr := hex.DecodeString(v.Get("letter"))
 	r := Replay{
 		Key:   oncemill.Key{Consumer: v.Get("consumer"), BizType: v.Get("bizType"), BizID: v.Get("bizId"), ExecuteTime: executeTime},
-		Topic: v.Get("topic"), Letter: letter,
+		Store: store, Topic: v.Get("topic"), Letter: letter,
 	}
-	return r, queryErr == nil && timeErr == nil && letterErr == nil && len(letter) > 0 && r.Key.Validate() == nil
+	return r, errors.Join(queryErr, timeErr, storeErr, letterErr) == nil && len(letter) > 0 && r.Key.Validate() == nil
 }

@@ -61,7 +61,7 @@ func FuzzReplayRoundTrips(f *testing.F) {
 	f.Add("deduct", "a&b=c", "\xff;%", int64(7), "orders", []byte{1})
 	f.Add("", "", "", int64(-1), "", []byte{})
 	f.Fuzz(func(t *testing.T, consumer, bizType, bizID string, executeTime int64, topic string, letter []byte) {
-		r := wire.Replay{Key: oncemill.Key{Consumer: consumer, BizType: bizType, BizID: bizID, ExecuteTime: executeTime}, Topic: topic, Letter: letter}
+		r := wire.Replay{Store: -executeTime, Key: oncemill.Key{Consumer: consumer, BizType: bizType, BizID: bizID, ExecuteTime: executeTime}, Topic: topic, Letter: letter}
 		decoded, ok := wire.DecodeReplay(r.Encode())
 		require.Equal(t, r.Key.Validate() == nil && len(letter) > 0, ok)
 		if ok {

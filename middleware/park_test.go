@@ -1,0 +1,98 @@
+package middleware_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/middleware"
+)
+
+// replayAll returns the replays of all dead letters, as the relay sends them.
+func (r *rig) replayAll() (replays []*message.Message) {
+	letters := r.deadLetters()
+	sent := make(chan *message.Message, len(letters))
+	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	for _, letter := range letters {
+		require.NoError(r.t, r.store.Replay(r.t.Context(), letter.ID))
+		replays = append(replays, <-sent)
+	}
+	return replays
+}
+
+func TestRepeatsParkedWithoutTheirKeyAreStillAppliedOnce(t *testing.T) {
+	var mended atomic.Bool
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{MaxAttempts: 1, ID: func(msg *message.Message) (string, error) {
+		if id(msg) == "A" && !mended.Load() {
+			return "", errHandler
+		}
+		return id(msg), nil
+	}})
+	f := r.serve(r.effect)
+	soon, later := order("T"), order("T")
+	soon.Metadata.Set(oncemill.MetadataExecuteTime, "soon")
+	later.Metadata.Set(oncemill.MetadataExecuteTime, "later")
+	f.mustAck(t, order("A"), order("A"), soon, soon, later)
+	mended.Store(true)
+	f.mustAck(t, append(r.replayAll(), order("A"))...)
+	require.Equal(t, map[string]int{"A": 1, "T": 2}, r.Ledger())
+	require.Empty(t, r.deadLetters())
+}
+
+func TestAnotherDatabasesReplayIsSkipped(t *testing.T) {
+	parker := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
+	parker.serve(func(*message.Message) error { return oncemill.Permanent(errHandler) }).mustAck(t, order("A"))
+
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{ID: middleware.FromUUID()})
+	f := r.serve(r.effect)
+	f.mustAck(t, order("A"))
+	f.mustAck(t, parker.replayAll()...)
+	require.Equal(t, testdb.Once("A"), r.Ledger())
+}
+
+func TestACorrectedMessageThatFailsTooIsKept(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{MaxAttempts: 1})
+	var mended atomic.Bool
+	f := r.serve(func(msg *message.Message) error {
+		if !mended.Load() {
+			return errHandler
+		}
+		return r.effect(msg)
+	})
+	corrected := order("A")
+	corrected.Payload = []byte("corrected")
+	f.mustAck(t, order("A"), order("A"))
+	f.mustAck(t, corrected)
+	require.Len(t, r.deadLetters(), 2)
+	mended.Store(true)
+	f.mustAck(t, r.replayAll()...)
+	require.Equal(t, testdb.Once("A"), r.Ledger())
+	require.Empty(t, r.deadLetters())
+}
+
+// A redelivery would meet the record, and pass for a duplicate.
+func TestAnEarlyCommitIsParkedEvenDuringAShutdown(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{Consumers: map[string]string{"": "deduct"}})
+	ctx, shutDown := context.WithCancel(t.Context())
+	msg := order("A")
+	msg.SetContext(ctx)
+	_, _ = r.guard.Stack(func(msg *message.Message) ([]*message.Message, error) {
+		defer shutDown()
+		return nil, testdb.EndTx(msg.Context(), true)
+	})(msg)
+	require.Len(t, r.deadLetters(), 1)
+}
+
+func TestABatchHandlersNameExemptsNoOtherHandler(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
+	r.guard.AddBatchHandler(must(message.NewRouter(message.RouterConfig{}, nil)), "deduct", "other", newFeed(), nil)
+	var runs atomic.Int32
+	r.serve(func(*message.Message) error { runs.Add(1); return nil }).mustAck(t, order("A"), order("A"))
+	require.EqualValues(t, 1, runs.Load())
+}
