@@ -142,3 +142,14 @@ func TestUnsafeMySQLSessionsAreRefused(t *testing.T) {
 		require.ErrorContains(t, openErr(t, db, store.Config{Isolation: sql.LevelLinearizable}), "Isolation")
 	}, testdb.MySQL)
 }
+
+func TestANewerSchemaCanStayOpenToThisBuild(t *testing.T) {
+	db := testdb.New(t, testdb.SQLite)
+	db.Store(store.Config{})
+	db.MustExec("UPDATE oncemill_meta SET value = 99 WHERE name = 'version'")
+	db.MustExec("INSERT INTO oncemill_meta VALUES ('open_to', 98)")
+	_, err := db.TryStore(store.Config{})
+	require.ErrorContains(t, err, "newer")
+	db.MustExec("UPDATE oncemill_meta SET value = 1 WHERE name = 'open_to'")
+	require.True(t, apply(t, db, db.Store(store.Config{}), key("x")))
+}

@@ -19,7 +19,7 @@ func Check(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) e
 	switch {
 	case err != nil:
 		return err
-	case meta.Version > Version:
+	case meta.Version > Version && (meta.OpenTo == 0 || meta.OpenTo > Version):
 		return fmt.Errorf("the schema is version %d, newer than this build's %d: upgrade oncemill", meta.Version, Version)
 	case meta.Version < Version:
 		return fmt.Errorf("the schema is version %d and this build needs %d: "+

@@ -10,7 +10,10 @@ import (
 // Meta is the content of the meta table. It is zero before the first migration.
 type Meta struct {
 	Version int
-	Shards  int
+	// OpenTo is the oldest version whose builds may still use the schema, or 0 for
+	// none but its own. A migration that only adds sets it, for rolling upgrades.
+	OpenTo int
+	Shards int
 	// StoreID is random, and tells this store from others that share a cache.
 	StoreID int64
 	// ReshardTo is the number of shards that an unfinished move is heading for, or 0.
@@ -32,7 +35,7 @@ func ReadMeta(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout
 		return err
 	}, "SELECT name, value FROM "+l.Meta())
 	return Meta{
-		Version: int(values["version"]), Shards: int(values["shards"]),
+		Version: int(values["version"]), OpenTo: int(values["open_to"]), Shards: int(values["shards"]),
 		StoreID: values["store_id"], ReshardTo: int(values["reshard_to"]),
 	}, err
 }
