@@ -2,6 +2,7 @@ package oncetest
 
 import (
 	"cmp"
+	"database/sql"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -11,7 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/store"
+	"github.com/oncemill/oncemill/internal/engine"
 )
 
 // Check fails the test unless msg takes effect exactly once. h is the bare
@@ -91,14 +92,18 @@ func (c *check) failAfterWrites() {
 	for patience := firstPatience; ; patience *= 4 {
 		var cutShort atomic.Bool
 		err := c.rig.deliver(c.msg, func(msg *message.Message) ([]*message.Message, error) {
-			tx, err := store.Tx(msg.Context())
+			scope, err := engine.ScopeFrom(msg.Context())
 			if err != nil {
 				return nil, err
 			}
 			if patience < c.cfg.Timeout {
 				defer time.AfterFunc(patience, func() {
 					cutShort.Store(true)
-					_ = tx.Rollback()
+					if tx, ok := scope.Tx.Native().(*sql.Tx); ok {
+						_ = tx.Rollback() // which leaves the waiting write its context
+					} else {
+						scope.Tx.Abort(errInjected)
+					}
 				}).Stop()
 			}
 			_, err = c.handler(msg)

@@ -40,6 +40,9 @@ type Config struct {
 	// the handler writes stays. The pool must allow at least two connections.
 	DB      *sql.DB
 	Dialect store.Dialect
+	// NewStore opens the store on that database, for handlers that need another
+	// client than database/sql: have it call pgxtx.NewStore. The default is [store.New].
+	NewStore func(ctx context.Context, cfg store.Config) (*store.Store, error)
 	// ID is the guard's extractor. The default is [middleware.DefaultID].
 	ID middleware.Extractor
 	// Topic is where messages come from, by default "in". PublishTopic is where
@@ -69,6 +72,8 @@ func New(tb TB, cfg Config) *Kit {
 		tb.Fatalf("oncetest: set both DB and Dialect, or neither")
 	case cfg.DB != nil && cfg.DB.Stats().MaxOpenConnections == 1:
 		tb.Fatalf("oncetest: DB allows one connection, and concurrent duplicates need more")
+	case cfg.NewStore != nil && cfg.DB == nil:
+		tb.Fatalf("oncetest: NewStore needs DB and Dialect, on the same database")
 	case cfg.Timeout < 0:
 		tb.Fatalf("oncetest: Timeout is negative")
 	}
@@ -86,7 +91,11 @@ func New(tb TB, cfg Config) *Kit {
 		k.dropAtEnd(storeCfg)
 	}
 	var err error
-	k.store, err = store.New(context.Background(), k.cfg.DB, k.cfg.Dialect, storeCfg)
+	if cfg.NewStore != nil {
+		k.store, err = cfg.NewStore(context.Background(), storeCfg)
+	} else {
+		k.store, err = store.New(context.Background(), k.cfg.DB, k.cfg.Dialect, storeCfg)
+	}
 	k.must(err, "open the store")
 	k.box, err = outbox.New(k.store, outbox.Config{})
 	k.must(err, "open the outbox")
