@@ -61,6 +61,13 @@ linters:
           files: ["${config-path}/store/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/outbox, desc: the outbox is above the store }
+        below-store:
+          files: ["${config-path}/internal/{engine,schema,dialect,dbconn,pgxconn,outboxdb,deadletter,identity,wire}/**", "!$test"]
+          deny:
+            - { pkg: github.com/oncemill/oncemill/store, desc: the store is built on this package }
+            - { pkg: github.com/oncemill/oncemill/outbox, desc: the store is built on this package }
+            - { pkg: github.com/oncemill/oncemill/middleware, desc: the store is built on this package }
+            - { pkg: github.com/oncemill/oncemill/adapters, desc: the store is built on this package }
         below-middleware:
           files: ["${config-path}/store/**", "${config-path}/outbox/**", "!$test"]
           deny:
@@ -70,13 +77,20 @@ linters:
           deny:
             - { pkg: github.com/oncemill/oncemill/adapters, desc: this layer knows no broker }
         no-store:
-          files: ["${config-path}/adapters/**", "${config-path}/internal/window/**", "!$test"]
+          files: ["${config-path}/adapters/**", "${config-path}/internal/{window,driver}/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/store, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/outbox, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/middleware, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/internal/engine, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/datalayers, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/internal/dburl, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/dbconn, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/dialect, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/schema, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/outboxdb, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/deadletter, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/inspect, desc: adapters know no store }
         no-sibling-adapter:
           files: ["${config-path}/adapters/**", "!$test"]
           list-mode: lax
@@ -104,11 +118,14 @@ linters:
             - ${config-path}/store/*.go
             - ${config-path}/outbox/*.go
             - ${config-path}/middleware/*.go
+            - ${config-path}/middleware/{httpidem,lease}/*.go
+            - ${config-path}/store/token/*.go
             - ${config-path}/internal/engine/**
             - "!$test"
           deny:
             - { pkg: github.com/go-sql-driver, desc: users compile only the drivers they pass in }
             - { pkg: github.com/jackc, desc: users compile only the drivers they pass in }
+            - { pkg: gorm.io, desc: users compile only the drivers they pass in }
             - { pkg: modernc.org, desc: users compile only the drivers they pass in }
             - { pkg: github.com/redis, desc: users compile only the drivers they pass in }
             - { pkg: github.com/prometheus, desc: observers belong in telemetry/ }

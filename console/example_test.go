@@ -37,7 +37,7 @@ func Example() {
 
 	c, err := console.New(st, console.Config{})
 	check(err)
-	go c.Run(ctx)
+	go func() { check(c.Run(ctx)) }()
 	mux.Handle("/ops/", requireLogin(http.StripPrefix("/ops", c)))
 
 	for _, r := range []*http.Request{

@@ -54,7 +54,7 @@ func (s site) run() {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		s.console.Run(s.t.Context())
+		_ = s.console.Run(s.t.Context())
 	}()
 	s.t.Cleanup(func() { <-ended })
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/oncemill/oncemill/internal/backoff"
 )
 
-// Run measures the outbox and the throughput for the charts until ctx ends. A
-// round that fails is logged, and leaves a gap.
-func (c *Console) Run(ctx context.Context) {
+// Run measures the outbox and the throughput for the charts until ctx ends, and
+// then returns nil. A round that fails is logged, and leaves a gap.
+func (c *Console) Run(ctx context.Context) error {
 	for failing := false; ; {
 		start := time.Now()
 		err := c.query(ctx, c.measure)
@@ -21,7 +21,7 @@ func (c *Console) Run(ctx context.Context) {
 		// so slow that we would keep it busy for more than half of the time.
 		now := c.history.now()
 		if !backoff.Sleep(ctx, max(slotOf(now).end().Sub(now)+step/50, time.Since(start))) {
-			return
+			return nil
 		}
 	}
 }

@@ -30,8 +30,10 @@ import (
 )
 
 // Option changes what [Driver] returns.
-type Option struct {
-	hook func(group string, cfg *amqp.Config)
+type Option func(*options)
+
+type options struct {
+	hooks []func(group string, cfg *amqp.Config)
 }
 
 // WithConfig adds a hook that may change the native configuration. It is called
@@ -43,24 +45,32 @@ type Option struct {
 // and Arguments. Both routing-key generators are given the topic. Confirms,
 // the mandatory flag and the prefetch are the adapter's own.
 func WithConfig(hook func(group string, cfg *amqp.Config)) Option {
-	return Option{hook: hook}
+	return func(o *options) {
+		if hook != nil {
+			o.hooks = append(o.hooks, hook)
+		}
+	}
 }
 
 // Driver returns the driver for amqp:// and amqps://.
 func Driver(opts ...Option) adapters.Driver {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
 	return adapters.Driver(driver.New(driver.Spec{
 		Schemes:    []string{"amqp", "amqps"},
 		TLSSchemes: []string{"amqps"},
 		Options:    []string{"heartbeat", "single_active_consumer"},
 		Open: func(ctx context.Context, s driver.Settings) (driver.Conn, error) {
-			return open(ctx, s, opts)
+			return open(ctx, s, o)
 		},
 	}))
 }
 
 type conn struct {
 	settings     driver.Settings
-	opts         []Option
+	opts         options
 	heartbeat    time.Duration
 	singleActive bool
 	// publishConfig is the native configuration of the empty group.
@@ -74,7 +84,7 @@ type conn struct {
 	background sync.WaitGroup
 }
 
-func open(ctx context.Context, s driver.Settings, opts []Option) (driver.Conn, error) {
+func open(ctx context.Context, s driver.Settings, opts options) (driver.Conn, error) {
 	if len(s.Hosts) == 0 {
 		return nil, errors.New("the URL has no host")
 	}
@@ -113,10 +123,8 @@ func (c *conn) config(group string) (amqp.Config, error) {
 	if c.singleActive {
 		cfg.Queue.Arguments[amqp091.SingleActiveConsumerArg] = true
 	}
-	for _, opt := range c.opts {
-		if opt.hook != nil {
-			opt.hook(group, &cfg)
-		}
+	for _, hook := range c.opts.hooks {
+		hook(group, &cfg)
 	}
 	if cfg.Connection.AmqpConfig == nil || cfg.TopologyBuilder == nil || cfg.QueueBind.GenerateRoutingKey == nil {
 		return cfg, errors.New("WithConfig: Connection.AmqpConfig, TopologyBuilder and QueueBind.GenerateRoutingKey must not be nil")

@@ -86,7 +86,7 @@ func (p *TxProducer) Publish(ctx context.Context, topic string, msg *message.Mes
 
 // ErrOutcomeUnknown means that the database was lost before it said whether a
 // transaction committed. The message still follows the transaction.
-var ErrOutcomeUnknown = errors.New("the transaction's outcome is unknown")
+var ErrOutcomeUnknown = errors.New("rocketmq: the transaction's outcome is unknown")
 
 func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Message, fn func(context.Context) error) error {
 	switch {

@@ -80,10 +80,7 @@ func (a *app) console(ctx context.Context, o consoleFlags) error {
 	}); err != nil {
 		return err
 	}
-	return a.serve(ctx, listener, g.wrap(page), func(ctx context.Context) error {
-		page.Run(ctx)
-		return nil
-	})
+	return a.serve(ctx, listener, g.wrap(page), page.Run)
 }
 
 // readToken has no flag for the token itself, which any user could read in the process list.

@@ -46,7 +46,7 @@ func run(db string, out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		server := httptest.NewServer(idempotent(createOrder(env)))
+		server := httptest.NewServer(idempotent.Middleware(createOrder(env)))
 		defer server.Close()
 
 		guard, err := middleware.NewGuard(env.Store, middleware.Config{})

@@ -24,7 +24,7 @@ func Example() {
 	idempotent := must(httpidem.New(st, httpidem.Config{
 		Caller: func(*http.Request) string { return "user-42" }, // from your authentication
 	}))
-	handler := idempotent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	handler := idempotent.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var id int
 		tx, err := store.Tx(r.Context())
 		if err == nil {

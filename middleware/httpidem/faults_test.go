@@ -216,7 +216,7 @@ func init() {
 			return err
 		}
 		kind, _ := dburl.Name(url)
-		w := post(guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w := post(guard.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if err := (&testdb.DB{Kind: kind}).Effect(r.Context(), point); err != nil {
 				panic(err)
 			}

@@ -34,7 +34,7 @@ func (s shop) handler(t *testing.T, cfg httpidem.Config, answer http.HandlerFunc
 	}
 	guard, err := httpidem.New(s.store, cfg)
 	require.NoError(t, err)
-	return guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return guard.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := s.Effect(r.Context(), r.Header.Get(httpidem.HeaderKey)); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return

@@ -63,7 +63,8 @@ type Config struct {
 }
 
 // guard is the state that all handlers under one call of New share.
-type guard struct {
+// Guard runs each request once per caller and key. It is safe for concurrent use.
+type Guard struct {
 	engine  *engine.Engine
 	cfg     Config
 	entries entries
@@ -73,10 +74,9 @@ type guard struct {
 	running sync.Map
 }
 
-// New returns middleware that keeps its responses in st. Install it inside
-// authentication and compression. GET, HEAD, OPTIONS and TRACE pass through it
-// untouched. Expired responses are removed as new ones are added.
-func New(st *store.Store, cfg Config) (func(http.Handler) http.Handler, error) {
+// New returns a guard that keeps its responses in st. Expired responses are
+// removed as new ones are added.
+func New(st *store.Store, cfg Config) (*Guard, error) {
 	if st == nil {
 		return nil, errors.New("httpidem: the store is nil")
 	}
@@ -87,8 +87,8 @@ func New(st *store.Store, cfg Config) (func(http.Handler) http.Handler, error) {
 	cfg.MaxRequestBytes, cfg.MaxResponseBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20), cmp.Or(cfg.MaxResponseBytes, 1<<20)
 	e := (*engine.Engine)(st)
 	table := e.Layout().Responses()
-	g := &guard{engine: e, cfg: cfg, entries: entries{e, table, cfg.Retention.Milliseconds()}, sweeper: expiry.New(e, table)}
-	return g.wrap, nil
+	g := &Guard{engine: e, cfg: cfg, entries: entries{e, table, cfg.Retention.Milliseconds()}, sweeper: expiry.New(e, table)}
+	return g, nil
 }
 
 func (c Config) validate() error {
@@ -109,7 +109,9 @@ func (c Config) validate() error {
 	return nil
 }
 
-func (g *guard) wrap(next http.Handler) http.Handler {
+// Middleware guards next. Install it inside authentication and compression. GET,
+// HEAD, OPTIONS and TRACE pass through it untouched.
+func (g *Guard) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.Method {
 		case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:

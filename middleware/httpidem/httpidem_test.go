@@ -223,10 +223,10 @@ func TestRefusals(t *testing.T) {
 
 	guard, err := httpidem.New(s.store, httpidem.Config{SharedKeys: true})
 	require.NoError(t, err)
-	assertProblem(t, post(guard(h), "nested"), http.StatusInternalServerError, "")
+	assertProblem(t, post(guard.Middleware(h), "nested"), http.StatusInternalServerError, "")
 	assert.Empty(t, s.Ledger())
 
-	get := guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	get := guard.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, err := store.Tx(r.Context())
 		assert.ErrorIs(t, err, store.ErrNoTx)
 		w.WriteHeader(http.StatusTeapot)

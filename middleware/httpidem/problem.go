@@ -32,7 +32,7 @@ var (
 
 // explain turns an error into a response of RFC 9457. The cause of a server's
 // fault goes to the log, never to the client.
-func (g *guard) explain(r *http.Request, err error) *response {
+func (g *Guard) explain(r *http.Request, err error) *response {
 	p, known := errors.AsType[*problemError](err)
 	switch class := g.engine.Dialect().Classify(err); {
 	case known:

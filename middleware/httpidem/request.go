@@ -20,7 +20,7 @@ type request struct {
 	fingerprint []byte
 }
 
-func (g *guard) read(w http.ResponseWriter, r *http.Request) (*request, error) {
+func (g *Guard) read(w http.ResponseWriter, r *http.Request) (*request, error) {
 	key, err := g.scopedKey(r)
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func (g *guard) read(w http.ResponseWriter, r *http.Request) (*request, error) {
 	return &request{original: r, body: body, key: key, fingerprint: fingerprint}, nil
 }
 
-func (g *guard) scopedKey(r *http.Request) ([]byte, error) {
+func (g *Guard) scopedKey(r *http.Request) ([]byte, error) {
 	values := r.Header.Values(HeaderKey)
 	switch {
 	case len(values) == 0 && g.cfg.KeyOptional:

@@ -19,7 +19,7 @@ import (
 // errRollBack ends a transaction whose response is sent although nothing commits.
 var errRollBack = errors.New("the response needs no commit")
 
-func (g *guard) serve(req *request, next http.Handler) (*response, error) {
+func (g *Guard) serve(req *request, next http.Handler) (*response, error) {
 	ctx, cancel := context.WithTimeout(req.original.Context(), g.cfg.Timeout)
 	defer cancel()
 	if err := g.engine.RefuseNesting(ctx); err != nil {
@@ -45,7 +45,7 @@ func (g *guard) serve(req *request, next http.Handler) (*response, error) {
 	return g.transact(ctx, req, next)
 }
 
-func (g *guard) transact(ctx context.Context, req *request, next http.Handler) (res *response, err error) {
+func (g *Guard) transact(ctx context.Context, req *request, next http.Handler) (res *response, err error) {
 	err = g.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) (err error) {
 		// A handler that ignores its context must not keep other writers waiting.
 		defer context.AfterFunc(ctx, func() { tx.Abort(context.Cause(ctx)) })()
@@ -62,7 +62,7 @@ func (g *guard) transact(ctx context.Context, req *request, next http.Handler) (
 	return res, err
 }
 
-func (g *guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next http.Handler) (*response, error) {
+func (g *Guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next http.Handler) (*response, error) {
 	unlock, err := g.lock(ctx, tx, req.key)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (g *guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next h
 
 // lock refuses a key that another process is working on, where the claim would
 // wait for it. The server frees the lock of a process that dies.
-func (g *guard) lock(ctx context.Context, tx *engine.Tx, key []byte) (unlock func(), err error) {
+func (g *Guard) lock(ctx context.Context, tx *engine.Tx, key []byte) (unlock func(), err error) {
 	locker, ok := g.engine.Dialect().(dialect.TryLocker)
 	if !ok {
 		return func() {}, nil
@@ -117,7 +117,7 @@ func (g *guard) lock(ctx context.Context, tx *engine.Tx, key []byte) (unlock fun
 }
 
 // run calls the handler once. The error is errRollBack if its status asks for that.
-func (g *guard) run(ctx context.Context, tx *engine.Tx, req *request, next http.Handler) (res *response, err error) {
+func (g *Guard) run(ctx context.Context, tx *engine.Tx, req *request, next http.Handler) (res *response, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			if abort, ok := p.(error); ok && errors.Is(abort, http.ErrAbortHandler) {

@@ -27,7 +27,7 @@ type Config struct {
 // and writes happen in the background. After a failure it answers nothing and
 // waits for nothing, until a check in the background finds Redis well again.
 type Cache struct {
-	client redis.Cmdable
+	client redis.UniversalClient
 	cfg    Config
 	reads  pipeline
 	writes pipeline
@@ -47,7 +47,7 @@ const checkEvery = time.Second
 
 // New returns a cache on client, which the caller still owns. It does not
 // connect, so a program can start while Redis is down.
-func New(client redis.Cmdable, cfg Config) (*Cache, error) {
+func New(client redis.UniversalClient, cfg Config) (*Cache, error) {
 	switch {
 	case client == nil:
 		return nil, errors.New("rediscache: the client is nil")
