@@ -53,11 +53,12 @@ func Example_sqlx() {
 	// driver, so take placeholders from db.
 	fmt.Println(st.Once(context.Background(), oncemill.Key{Consumer: "stock", BizID: "A-1"}, func(ctx context.Context) error {
 		tx := &sqlx.Tx{Tx: must(store.Tx(ctx)), Mapper: db.Mapper}
-		query, args, err := db.BindNamed("INSERT INTO ledger VALUES (:entry)", struct{ Entry string }{"A-1"})
-		if err == nil {
-			_, err = tx.ExecContext(ctx, query, args...)
+		query, args, err := db.BindNamed("INSERT INTO ledger VALUES (:entry) RETURNING entry", struct{ Entry string }{"A-1"})
+		if err != nil {
+			return err
 		}
-		return err
+		var added struct{ Entry string }
+		return tx.GetContext(ctx, &added, query, args...)
 	}))
 	// Output: true <nil>
 }

@@ -41,7 +41,7 @@ func TestSixteenWorkersOnTwoConnections(t *testing.T) {
 				if tx, err := pgxtx.From(msg.Context()); err == nil {
 					_, _ = tx.Query(msg.Context(), "SELECT entry FROM ledger")
 				} else {
-					_, _ = must(store.Tx(msg.Context())).Query("SELECT entry FROM ledger") //nolint:rowserrcheck // on purpose
+					_, _ = must(store.Tx(msg.Context())).Query("SELECT entry FROM ledger")
 				}
 				return errHandler
 			}

@@ -1,6 +1,7 @@
 package outboxdb_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,7 +36,7 @@ func TestAClaimDoesNotReadAKeysBacklog(t *testing.T) {
 	require.NoError(t, err)
 	held, _, err := table.Held(t.Context(), "", 100)
 	require.NoError(t, err)
-	found := append(due, held...)
+	found := slices.Concat(due, held)
 	require.NoError(t, table.Link(t.Context(), found))
 	require.Less(t, reads()-before, backlog/10)
 	for _, c := range found {

@@ -62,7 +62,6 @@ type Config struct {
 	MaxResponseBytes int
 }
 
-// guard is the state that all handlers under one call of New share.
 // Guard runs each request once per caller and key. It is safe for concurrent use.
 type Guard struct {
 	engine  *engine.Engine
