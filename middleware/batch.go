@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // BatchHandlerFunc applies several new messages at once, through the
@@ -35,10 +36,7 @@ func (h *handler) callBatch(ctx context.Context, tx *engine.Tx, jobs []*job) err
 		msgs[i] = j.copyIn(withValues{ctx, j.ctx}, tx)
 	}
 	err := recovering(func() error { return h.batch(tx.Enter(ctx, oncemill.Key{}), slices.Clone(msgs)) })
-	if err == nil && slices.ContainsFunc(msgs, nacked) {
-		return errNacked
-	}
-	return err
+	return cmp.Or(err, wire.Nacked(msgs...))
 }
 
 // withValues ends with one context and adds the values of another.

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 const (
@@ -120,7 +122,8 @@ func (p *processing) handle(ctx context.Context, rec *sarama.ConsumerMessage, co
 		}
 		outputs = out.seal()
 	}()
-	return nil, p.Handler(msg, out)
+	err = p.Handler(msg, out)
+	return nil, cmp.Or(err, wire.Nacked(msg))
 }
 
 // collector holds the outputs of one run of the handler. They reach the broker

@@ -34,8 +34,8 @@ type Processor struct {
 	// It sees a partition's messages one at a time, and partitions concurrently.
 	//
 	// It may run more than once for a message; the outputs of one run are
-	// committed. After an error or a panic its outputs are dropped, and it runs
-	// again after 100ms, doubling up to 10s, while its partition waits. An
+	// committed. After an error, a nack or a panic its outputs are dropped, and it
+	// runs again after 100ms, doubling up to 10s, while its partition waits. An
 	// [oncemill.Permanent] error stops [Process].
 	Handler func(msg *message.Message, out message.Publisher) error
 }

@@ -24,6 +24,10 @@ func TestProcessDropsTheOutputsOfAFailedRun(t *testing.T) {
 	p.feed(t, 100)
 	leaked := make(chan message.Publisher, 1)
 	running := p.start(t, "a", func(msg *message.Message, out message.Publisher) error {
+		if msg.UUID == "7" && countOf(msg) == 1 {
+			msg.Nack()
+			return nil
+		}
 		if err := p.copy(msg, out); err != nil {
 			return err
 		}

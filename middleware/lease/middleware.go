@@ -2,6 +2,7 @@ package lease
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -74,8 +75,6 @@ func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.Handle
 	return nil
 }
 
-var errNacked = errors.New("the handler nacked the message")
-
 // call gives the handler a copy, so that an early Ack reaches no broker.
 func (g *Guard) call(ctx context.Context, msg *message.Message, h message.HandlerFunc) ([]*message.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, g.cfg.Timeout)
@@ -85,12 +84,7 @@ func (g *Guard) call(ctx context.Context, msg *message.Message, h message.Handle
 	delete(own.Metadata, wire.MetadataReplay)
 	own.SetContext(identity.UnderLease(ctx))
 	outputs, err := h(own)
-	select {
-	case <-own.Nacked():
-		return nil, errors.Join(errNacked, err)
-	default:
-		return outputs, err
-	}
+	return outputs, cmp.Or(err, wire.Nacked(own))
 }
 
 func (g *Guard) observe(msg *message.Message, e oncemill.Event) {
