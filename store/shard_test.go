@@ -53,3 +53,15 @@ func TestReshardForgetsNoKey(t *testing.T) {
 		require.ErrorContains(t, store.Reshard(t.Context(), db.DB, db.Dialect, store.Config{Shards: 32}), "single table")
 	})
 }
+
+func TestAStaleProcessSaysWhyItWaits(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		db.SetMaxOpenConns(1)
+		stale := db.Store(store.Config{})
+		require.NoError(t, store.Reshard(t.Context(), db.DB, db.Dialect, store.Config{Shards: 2}))
+		_, err := stale.Once(t.Context(), key("x"), nil)
+		require.ErrorIs(t, err, oncemill.ErrUnavailable)
+		require.ErrorContains(t, err, "restart this process with Shards: 2")
+	})
+}

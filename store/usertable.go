@@ -87,7 +87,7 @@ func (t userTable) lock(ctx context.Context, tx *engine.Tx, id, dest any) error 
 	case rows == 0:
 		return fmt.Errorf("%w: %s", ErrNoRow, t.row(id))
 	case rows > 1:
-		return fmt.Errorf("store: %s is more than one row: IDColumn must be unique", t.row(id))
+		return oncemill.Permanent(fmt.Errorf("store: %s is more than one row: IDColumn must be unique, and the id of its type", t.row(id)))
 	}
 	// MySQL compares text with a number as floats, so "7abc" finds 7, and a long
 	// integer finds its neighbours.

@@ -49,6 +49,17 @@ groups:
           summary: "{{ $labels.consumer }} parked a message in the last 15 minutes"
           description: Read its error with oncemill dead list, mend the cause, and replay it.
 
+      # A wait that uses no attempts never ends in a dead letter.
+      - alert: OncemillConsumerStalled
+        expr: |
+          sum without (outcome) (rate(oncemill_messages_total{outcome="retried"}[5m])) > 0
+            unless sum without (outcome) (rate(oncemill_messages_total{outcome!="retried"}[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.consumer }} retries, and settles nothing"
+          description: Its log names what it is waiting for.
+
       # Without the gauges the outbox alerts cannot fire.
       - alert: OncemillStoreUnreadable
         expr: max without (instance, pod) (oncemill_store_up) == 0

@@ -156,3 +156,22 @@ tests:
             exp_annotations:
               summary: No process reports the outbox's gauges
               description: The relay may be down. Start it, or call Watch in a service that is scraped.
+
+  - name: a consumer is stalled only when it does nothing but retry
+    interval: 1m
+    input_series:
+      - series: oncemill_messages_total{consumer="stock", outcome="retried"}
+        values: 0+6x30
+      - series: oncemill_messages_total{consumer="stock", outcome="applied"}
+        values: 0+60x12 720+0x17
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: OncemillConsumerStalled
+        exp_alerts: []
+      - eval_time: 30m
+        alertname: OncemillConsumerStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, consumer: stock }
+            exp_annotations:
+              summary: stock retries, and settles nothing
+              description: Its log names what it is waiting for.
