@@ -1,11 +1,13 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -13,6 +15,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -97,6 +100,9 @@ func (h *handler) report(j *job, outcome engine.Outcome, cached bool) error {
 	return nil
 }
 
+// overrunGrace is how long a handler may take to notice its timeout.
+const overrunGrace = time.Second
+
 // run calls the user's handler once: with one job, or with a whole batch. The
 // timeout starts here, so that waiting for the database uses none of it.
 func (h *handler) run(ctx context.Context, tx *engine.Tx, jobs []*job) (err error) {
@@ -111,17 +117,24 @@ func (h *handler) run(ctx context.Context, tx *engine.Tx, jobs []*job) (err erro
 	}
 	limited, cancel := context.WithTimeout(ctx, h.timeout)
 	defer cancel()
+	var returned atomic.Bool
 	expire := func() { tx.Abort(fmt.Errorf("the handler ran for over %s: %w", h.timeout, context.DeadlineExceeded)) }
-	timer := time.AfterFunc(h.timeout, expire)
+	timer := time.AfterFunc(h.timeout, func() {
+		expire()
+		time.AfterFunc(overrunGrace, func() {
+			if !returned.Load() {
+				h.engine.Logger().ErrorContext(ctx, "handler has not returned after its timeout, and its message waits until it does", jobs[0].attrs()...)
+			}
+		})
+	})
 	defer timer.Stop()
 	err = h.call(limited, tx, jobs)
+	returned.Store(true)
 	if errors.Is(limited.Err(), context.DeadlineExceeded) {
 		expire() // the timer may be a moment behind
 	}
 	return err
 }
-
-var errNacked = errors.New("the handler nacked the message")
 
 func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 	if h.batch != nil {
@@ -130,11 +143,9 @@ func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 	msg := jobs[0].copyIn(ctx, tx)
 	ctx = msg.Context() // the handler may replace the message's
 	outputs, err := h.single(msg)
-	switch {
+	switch err = cmp.Or(err, wire.Nacked(msg)); {
 	case err != nil:
 		return err
-	case nacked(msg):
-		return errNacked
 	case len(outputs) == 0:
 		return nil
 	case h.cfg.Outbox == nil:
@@ -149,15 +160,6 @@ func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 		}
 	}
 	return h.cfg.Outbox.Publish(message.PublishTopicFromCtx(ctx), inTx...)
-}
-
-func nacked(msg *message.Message) bool {
-	select {
-	case <-msg.Nacked():
-		return true
-	default:
-		return false
-	}
 }
 
 // recovering turns a panic in f into an error with its stack.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -95,4 +96,27 @@ func TestABatchHandlersNameExemptsNoOtherHandler(t *testing.T) {
 	var runs atomic.Int32
 	r.serve(func(*message.Message) error { runs.Add(1); return nil }).mustAck(t, order("A"), order("A"))
 	require.EqualValues(t, 1, runs.Load())
+}
+
+func TestALetterWhoseRecordCommittedEarlyIsNotReplayedAway(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{})
+	r.serve(func(msg *message.Message) error { return testdb.EndTx(msg.Context(), true) }).mustAck(t, order("A"))
+	letter := r.deadLetters()[0].ID
+	require.ErrorContains(t, r.store.Replay(t.Context(), letter), "would be skipped")
+	require.Zero(t, r.Count("outbox_message"))
+	r.MustExec("DELETE FROM idempotent_record")
+	require.NoError(t, r.store.Replay(t.Context(), letter))
+}
+
+func TestAHandlerThatCutsItsConnectionSoonUsesAnAttempt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{MaxAttempts: 1})
+	r.serve(func(msg *message.Message) error {
+		ctx, cancel := context.WithTimeout(msg.Context(), 200*time.Millisecond)
+		defer cancel()
+		return r.InTx(ctx, "SELECT pg_sleep(5)")
+	}).mustAck(t, order("A"))
+	require.Len(t, r.deadLetters(), 1)
+	require.LessOrEqual(t, len(r.seen(oncemill.EventHandled)), 3)
 }

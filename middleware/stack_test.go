@@ -80,6 +80,7 @@ func TestATimeoutFreesTheKeyOfAHandlerThatIgnoresIt(t *testing.T) {
 		stuck := f.send(order("A"))
 		<-entered
 		f.mustAck(t, order("A"))
+		testdb.Await(t, "the overrun is logged", func() bool { return strings.Contains(r.logged(), "has not returned") })
 		close(release)
 		require.True(t, <-stuck)
 		require.Equal(t, testdb.Once("A"), r.Ledger())

@@ -56,9 +56,10 @@ func TestStampDefaults(t *testing.T) {
 	require.NoError(t, pub.Publish("orders", message.NewMessage("1", nil), given, with(message.NewMessage("3", nil), "name", "OrderPaid"), noID))
 	require.NoError(t, pub.Publish("audit", noID))
 
-	require.NotEmpty(t, noID.UUID)
+	first, second := out.got[3].UUID, out.got[4].UUID
+	require.NotEqual(t, first, second)
 	for i, want := range [][3]string{
-		{"1", "orders", "1"}, {"A-1", "pay", "k"}, {"3", "OrderPaid", "3"}, {noID.UUID, "orders", noID.UUID}, {noID.UUID, "audit", noID.UUID},
+		{"1", "orders", "1"}, {"A-1", "pay", "k"}, {"3", "OrderPaid", "3"}, {first, "orders", first}, {second, "audit", second},
 	} {
 		md := out.got[i].Metadata
 		assert.Equal(t, want, [3]string{md["bizId"], md["bizType"], md["key"]})
@@ -173,4 +174,13 @@ func TestBadConfigNamesItsField(t *testing.T) {
 	require.ErrorContains(t, err, "broker's publisher")
 	_, err = outbox.New(r.st, outbox.Config{MaxPayloadBytes: -1})
 	require.ErrorContains(t, err, "MaxPayloadBytes")
+}
+
+func TestAReusedMessageWithNoIDIsANewOperationEachTime(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite))
+	msg := message.NewMessage("", nil)
+	r.add("t", msg)
+	r.add("t", msg)
+	assert.Equal(t, 2, r.Count("(SELECT DISTINCT biz_id FROM outbox_message) AS ids"))
+	assert.Empty(t, msg.UUID)
 }

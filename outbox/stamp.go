@@ -52,8 +52,8 @@ type stamped struct {
 	due int64
 }
 
-// stamp changes msg only to give it a missing UUID, so that publishing it
-// again repeats the same id. The other defaults depend on the topic.
+// stamp leaves msg unchanged. A default written into it would give a message that
+// is reused the id of its last use, and the guard would skip it.
 func stamp(topic string, msg *message.Message) (stamped, error) {
 	if msg == nil {
 		return stamped{}, errNilMessage
@@ -61,14 +61,14 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 	if topic == "" {
 		return stamped{}, oncemill.Permanent(errors.New("outbox: the topic is empty"))
 	}
-	if msg.UUID == "" {
-		msg.UUID = watermill.NewUUID()
-	}
 	s := stamped{Message: msg.CopyWithContext()}
+	if s.UUID == "" {
+		s.UUID = watermill.NewUUID()
+	}
 	md := s.Metadata
 	delete(md, wire.MetadataReplay)
 
-	s.identity.BizID = cmp.Or(wire.Header(md, oncemill.MetadataBizID), outputID(msg), msg.UUID)
+	s.identity.BizID = cmp.Or(wire.Header(md, oncemill.MetadataBizID), outputID(msg), s.UUID)
 	s.identity.BizType = wire.BizType(md, topic)
 	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
 	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)

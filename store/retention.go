@@ -12,8 +12,8 @@ import (
 
 // Retention says how long records are kept. The zero value is ready to use.
 type Retention struct {
-	// Age is how long a record lasts. The default is 90 days. A repeat that comes
-	// later is applied again, so it must outlast the broker's own retention.
+	// Age is how long a record lasts. The default is 90 days, and the least 1s. A
+	// repeat that comes later is applied again, so it must outlast the broker's own retention.
 	Age time.Duration
 	// Archive moves old records to idempotent_record_archive instead of deleting
 	// them. They are kept for look-up only, and no longer stop a repeat.
@@ -24,8 +24,8 @@ type Retention struct {
 
 func (r Retention) withDefaults() (Retention, error) {
 	switch {
-	case r.Age < 0:
-		return r, errors.New("store: Retention.Age is negative")
+	case r.Age != 0 && r.Age < time.Second:
+		return r, fmt.Errorf("store: Retention.Age is %s, and must be at least 1s", r.Age)
 	case r.Interval < 0:
 		return r, errors.New("store: Retention.Interval is negative")
 	}

@@ -94,3 +94,8 @@ func TestRunPrunerDeletesUntilItIsStopped(t *testing.T) {
 		require.ErrorContains(t, st.RunPruner(t.Context(), store.Retention{Age: -1}), "Age")
 	})
 }
+
+func TestAnAgeWithNoUnitIsRefused(t *testing.T) {
+	_, err := testdb.New(t, testdb.SQLite).Store(store.Config{}).Prune(t.Context(), store.Retention{Age: 90})
+	require.ErrorContains(t, err, "90ns")
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,7 +75,8 @@ func TestLifeOfARecord(t *testing.T) {
 		assert.Empty(t, c.json(exitNotFound, "trace", "OLD-3")["events"])
 		assert.Regexp(t, `1 pending(?s:.*)dead letters +1\n$`, c.ok("stats", "--backlog"))
 
-		assert.EqualValues(t, 2, c.json(exitOK, "prune", "--older-than", "1ms", "--yes")["pruned"])
+		time.Sleep(1100 * time.Millisecond) // the records reach the least age
+		assert.EqualValues(t, 2, c.json(exitOK, "prune", "--older-than", "1s", "--yes")["pruned"])
 		assert.True(t, apply(t, st, keyOf("stock", "new")))
 	})
 }

@@ -94,8 +94,12 @@ func (t Table) Replay(ctx context.Context, id int64) error {
 			return err
 		}
 		var rows []outboxdb.Row
-		err := t.read(ctx, tx, func(p engine.Parked, letterKey []byte) { rows = append(rows, t.replayRow(p, letterKey)) }, "id = ?", id)
+		var letter engine.Parked
+		err := t.read(ctx, tx, func(p engine.Parked, letterKey []byte) { letter, rows = p, append(rows, t.replayRow(p, letterKey)) }, "id = ?", id)
 		if err := engine.Found(int64(len(rows)), err); err != nil {
+			return err
+		}
+		if err := t.engine.RefuseStranded(ctx, tx, letter); err != nil {
 			return err
 		}
 		if topic := rows[0].Topic; topic == "" || len(topic) > oncemill.MaxTopicBytes {

@@ -58,6 +58,7 @@ type application struct {
 	outcomes []Outcome
 	// doubtful holds the tokens of tries whose COMMIT was not answered.
 	doubtful []int64
+	cuts     int
 }
 
 func (a *application) try(ctx context.Context) (again bool, err error) {
@@ -72,7 +73,9 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 	existing, txID, err := t.claim(a.records)
 	if err != nil {
 		again = e.dialect.Classify(err) == dialect.Conflict || errors.Is(err, errRecordVanished)
-		return again, Unavailable(fmt.Errorf("claim: %w", t.cause(err)))
+		err = t.cause(err)
+		t.close()
+		return again, Unavailable(fmt.Errorf("claim: %w", e.explainClaim(ctx, err)))
 	}
 	fresh := a.sort(existing)
 	if len(fresh) == 0 && len(a.records) > 0 {
@@ -88,6 +91,10 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 
 	if f := t.verify(workErr); f.err != nil {
 		t.close()
+		if f.disconnected {
+			a.cuts++
+			f.cuts = a.cuts
+		}
 		var claimed []Record
 		if len(fresh) > 0 {
 			claimed = a.records[fresh[0]:][:1]

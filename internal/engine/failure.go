@@ -1,14 +1,17 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/schema"
 )
 
 // failure is why work may not commit.
@@ -18,7 +21,13 @@ type failure struct {
 	leaked bool
 	// disconnected is set if the transaction's connection stopped answering.
 	disconnected bool
+	// cuts counts the connections that this work has lost so far.
+	cuts int
 }
+
+// maxCuts is how many connections work may lose, while the database is up,
+// before it counts as failed. A statement that times out cuts its own.
+const maxCuts = 3
 
 // verify examines the transaction once work has returned workErr.
 func (t *Tx) verify(workErr error) failure {
@@ -91,9 +100,21 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 	case class == dialect.Outage:
 		return false, Unavailable(f.err)
 	}
-	// A message that cuts every connection it is given runs out of tries here,
-	// and then counts as failed.
-	return class == dialect.Conflict || f.disconnected, f.err
+	return class == dialect.Conflict || (f.disconnected && f.cuts < maxCuts), f.err
+}
+
+// explainClaim names a reshard as the reason why the record table is gone.
+func (e *Engine) explainClaim(ctx context.Context, err error) error {
+	if e.dialect.Classify(err) != dialect.Refused {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	meta, readErr := schema.ReadMeta(ctx, e.pool, e.dialect, e.opts.Layout)
+	if shards := cmp.Or(meta.ReshardTo, meta.Shards); readErr == nil && shards > len(e.opts.Layout.Records) {
+		return fmt.Errorf("the records have been resharded: restart this process with Shards: %d: %w", shards, err)
+	}
+	return err
 }
 
 // LeakError means that part of a failed transaction's work may have committed.
@@ -112,6 +133,22 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 	key, layout := claimed[0].Key, e.opts.Layout
 	found, err := e.lookup(ctx, e.pool, layout.Records[layout.Shard(key.BizID)].Name, claimed)
 	return found[key].token == token, err
+}
+
+// RefuseStranded returns an error if a dead letter, parked with that error, was
+// committed early and still has its record. Its replay would be skipped as a
+// duplicate, and take the letter with it.
+func (e *Engine) RefuseStranded(ctx context.Context, q dbconn.Querier, letter Parked) error {
+	if !strings.Contains(letter.Error, errCommittedEarly.Error()) {
+		return nil
+	}
+	layout := e.opts.Layout
+	found, err := e.lookup(ctx, q, layout.Records[layout.Shard(letter.Key.BizID)].Name, []Record{{Key: letter.Key}})
+	if len(found) > 0 {
+		return errors.New("oncemill: a handler committed this message's record early, so its replay would be skipped: " +
+			"finish its work by hand and discard it, or undo its effects and delete the record first")
+	}
+	return err
 }
 
 // KeyAttrs returns a key as log attributes.

@@ -104,7 +104,7 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		require.Len(t, db.Ledger(), applied)
 		require.Equal(t, 3, db.Count("dead_letter"))
 		testdb.Await(t, "the records are pruned", func() bool {
-			_, err := p.Store.Prune(t.Context(), store.Retention{Age: time.Millisecond})
+			_, err := p.Store.Prune(t.Context(), store.Retention{Age: time.Second})
 			require.NoError(t, err)
 			return db.Count("idempotent_record") == 0
 		})
