@@ -149,3 +149,23 @@ func TestConnectionsGoBackUnchanged(t *testing.T) {
 		}
 	})
 }
+
+func TestAnotherTransactionInItsPlaceIsNoticed(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		db.SetMaxOpenConns(1)
+		st := db.Store(store.Config{})
+		for _, swap := range []string{"ROLLBACK AND CHAIN", "ROLLBACK; BEGIN", "COMMIT AND CHAIN"} {
+			_, err := st.Once(t.Context(), key(swap), func(ctx context.Context) error {
+				require.NoError(t, db.InTx(ctx, swap))
+				return db.Effect(ctx, swap)
+			})
+			require.ErrorIs(t, err, oncemill.ErrBrokenTx, swap)
+		}
+		_, err := st.Once(t.Context(), key("x"), func(ctx context.Context) error {
+			return errors.Join(db.InTx(ctx, "SAVEPOINT a; ROLLBACK TO a; RESET ALL"), db.Effect(ctx, "x"))
+		})
+		require.NoError(t, err)
+		require.Equal(t, testdb.Once("x"), db.Ledger())
+	}, testdb.Postgres)
+}

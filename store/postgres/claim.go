@@ -16,15 +16,15 @@ func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records 
 		err := dbconn.QueryRow(ctx, tx, "WITH claimed AS ("+insert+`
 			SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
 				$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])`+onConflict+` RETURNING 1)
-			SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, '') FROM claimed`,
-			byColumn(records, token), &claimed.Inserted, &claimed.TxID)
+			SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, ''), `+setMark+` FROM claimed`,
+			byColumn(records, token), &claimed.Inserted, &claimed.TxID, new(string))
 		return claimed, err
 	}
 	_, args := dialect.RecordValues(records, token)
 	err := tx.Query(ctx, func(scan dbconn.Scan) error {
 		claimed.Inserted++
-		return scan(&claimed.TxID)
-	}, insert+"VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"+onConflict+" RETURNING pg_current_xact_id()::text", args...)
+		return scan(&claimed.TxID, new(string))
+	}, insert+"VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"+onConflict+" RETURNING pg_current_xact_id()::text, "+setMark, args...)
 	return claimed, err
 }
 
@@ -54,27 +54,4 @@ func byColumn(records []dialect.Record, token int64) []any {
 		text(func(r *dialect.Record) []byte { return dialect.NotNull(r.Fingerprint) }),
 		token,
 	}
-}
-
-// Protect compares transaction ids. After a swallowed error PostgreSQL refuses
-// every statement, so nothing can leak; after an explicit ROLLBACK it commits
-// each on its own, which can be noticed but not prevented.
-func (impl) Protect(ctx context.Context, _ dbconn.Conn, tx dbconn.Querier, txID string) (dialect.Protection, error) {
-	const currentID = "SELECT pg_current_xact_id()::text"
-	if txID == "" {
-		if err := dbconn.QueryRow(ctx, tx, currentID, nil, &txID); err != nil {
-			return dialect.Protection{}, err
-		}
-	}
-	return dialect.Protection{Verify: func(ctx context.Context) error {
-		var now string
-		err := dbconn.QueryRow(ctx, tx, currentID, nil, &now)
-		switch {
-		case sqlState(err) == "25P02": // the transaction is aborted
-			return dialect.ErrEnded
-		case err == nil && now != txID:
-			return dialect.ErrLeaked
-		}
-		return err
-	}}, nil
 }
