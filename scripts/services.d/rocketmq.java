@@ -8,9 +8,14 @@ import org.apache.rocketmq.store.ha.DefaultHAService;
 
 /** Starts Apache's name server and broker in one JVM, which is lighter than two. */
 class Launcher {
-    public static void main(String[] configFiles) {
-        NamesrvStartup.main0(new String[] {"-c", configFiles[0]});
+    public static void main(String[] configFiles) throws InterruptedException {
+        var names = NamesrvStartup.main0(new String[] {"-c", configFiles[0]});
         BrokerStartup.main(new String[] {"-c", configFiles[1]});
+        // The broker reports its boot before the name server is sure to know of it.
+        while (names.getRouteInfoManager().getAllClusterInfo().getBrokerAddrTable().isEmpty()) {
+            Thread.sleep(50);
+        }
+        System.out.println("The broker has registered");
     }
 
     /** The replication port ignores bindAddress, and would serve the commit log on every interface. */
