@@ -10,12 +10,14 @@ import org.apache.rocketmq.store.ha.DefaultHAService;
 class Launcher {
     public static void main(String[] configFiles) throws InterruptedException {
         var names = NamesrvStartup.main0(new String[] {"-c", configFiles[0]});
-        BrokerStartup.main(new String[] {"-c", configFiles[1]});
+        var broker = BrokerStartup.start(BrokerStartup.createBrokerController(new String[] {"-c", configFiles[1]}));
+        // A second master is configured with another instance's name server.
+        boolean ours = broker.getBrokerConfig().getNamesrvAddr().endsWith(":" + names.getNettyServerConfig().getListenPort());
         // The broker reports its boot before the name server is sure to know of it.
-        while (names.getRouteInfoManager().getAllClusterInfo().getBrokerAddrTable().isEmpty()) {
+        while (ours && names.getRouteInfoManager().getAllClusterInfo().getBrokerAddrTable().isEmpty()) {
             Thread.sleep(50);
         }
-        System.out.println("The broker has registered");
+        System.out.println("The broker is ready");
     }
 
     /** The replication port ignores bindAddress, and would serve the commit log on every interface. */

@@ -85,6 +85,6 @@ CONF
 		"-Dtls.server.mode=${tls_mode:-permissive}" -cp "$PREFIX:$PREFIX/lib/*" Launcher "$DIR/namesrv.conf" "$DIR/broker.conf"
 }
 
-svc_ready() { grep -q 'The broker has registered' "$DIR/rocketmq.log" && port_open "$BROKER_PORT"; }
+svc_ready() { grep -q 'The broker is ready' "$DIR/rocketmq.log" && port_open "$BROKER_PORT"; }
 
 svc_url() { echo "rocketmq://127.0.0.1:$PORT"; }
