@@ -46,7 +46,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 		// No message is to blame for the wiring, so none may be parked for it.
 		return j, engine.Unavailable(err)
 	}
-	found, err := identity.Reader{Consumer: consumer, Store: g.engine.ID(), Extract: g.extract}.Read(msg)
+	found, err := identity.Reader{Consumer: consumer, Store: g.engine.ID(), Extract: g.extract}.Read(msg, j.topic)
 	j.record.Key, j.letter, j.foreign = found.Key, found.Letter, found.Foreign
 	return j, err
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/oncemill/oncemill/internal/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/pgxconn"
-	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
 	"github.com/oncemill/oncemill/store"
@@ -75,9 +74,7 @@ func TestAnUnansweredCommitIsClaimedAgain(t *testing.T) {
 		if db.Native() {
 			pool.Pool = pgxconn.FromPool(db.PgxPool())
 		}
-		layout, err := schema.NewLayout("", 1)
-		require.NoError(t, err)
-		e, err := engine.New(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Options{Layout: layout, Logger: slog.New(slog.DiscardHandler)})
+		e, err := engine.Open(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Config{Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
 		st := (*store.Store)(e)
 

@@ -58,7 +58,8 @@ type application struct {
 	outcomes []Outcome
 	// doubtful holds the tokens of tries whose COMMIT was not answered.
 	doubtful []int64
-	cuts     int
+	// cuts counts the connections that the work has lost.
+	cuts int
 }
 
 func (a *application) try(ctx context.Context) (again bool, err error) {
@@ -93,7 +94,7 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 		t.close()
 		if f.disconnected {
 			a.cuts++
-			f.cuts = a.cuts
+			f.disconnected = a.cuts < maxCuts
 		}
 		var claimed []Record
 		if len(fresh) > 0 {

@@ -8,9 +8,9 @@ import (
 	"github.com/oncemill/oncemill/internal/schema"
 )
 
-// ForReading returns an engine that must only be read from. Unlike [New] it
+// ForReading returns an engine that must only be read from. Unlike [Open] it
 // checks nothing and begins no transaction, so it serves on a replica, and on
 // the damaged schema that an operator is looking into.
 func ForReading(pool dbconn.Pool, d dialect.Dialect, l schema.Layout) *Engine {
-	return &Engine{pool: pool, dialect: d, syntax: d.Syntax(), opts: Options{Layout: l, Logger: slog.Default()}}
+	return &Engine{pool: pool, dialect: d, syntax: d.Syntax(), opts: options{Config{Logger: slog.Default()}, l}}
 }

@@ -22,15 +22,13 @@ type Config struct {
 	Observer       oncemill.Observer
 }
 
-// Open is [New] for a user's config, on any client's pool.
+// Open migrates the schema and checks it, on any client's pool.
 func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, cfg Config) (*Engine, error) {
 	layout, err := schema.NewLayout(cfg.TablePrefix, cfg.Shards)
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
-	e, err := New(ctx, pool, d, Options{
-		Layout: layout, SkipMigrations: cfg.SkipMigrations, Isolation: cfg.Isolation, Logger: cfg.Logger, Observer: cfg.Observer,
-	})
+	e, err := start(ctx, pool, d, options{cfg, layout})
 	if err != nil {
 		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, err)
 	}

@@ -5,7 +5,6 @@ package engine
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,24 +22,21 @@ type Engine struct {
 	pool    dbconn.Pool
 	dialect dialect.Dialect
 	syntax  dialect.Syntax
-	opts    Options
+	opts    options
 	id      int64
 	// writer queues this process's writers, where the database takes one at a time.
 	writer    chan struct{}
 	consumers identity.Consumers
 }
 
-// Options configures an Engine.
-type Options struct {
-	Layout         schema.Layout
-	SkipMigrations bool
-	Isolation      sql.IsolationLevel
-	Logger         *slog.Logger
-	Observer       oncemill.Observer
+// options is a config with the layout that it names.
+type options struct {
+	Config
+	Layout schema.Layout
 }
 
-// New migrates the schema and checks it.
-func New(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts Options) (*Engine, error) {
+// start migrates the schema and checks it.
+func start(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts options) (*Engine, error) {
 	if err := d.CheckSession(ctx, pool); err != nil {
 		return nil, err
 	}

@@ -19,10 +19,9 @@ type failure struct {
 	err error
 	// leaked is set if writes may have committed without the record.
 	leaked bool
-	// disconnected is set if the transaction's connection stopped answering.
+	// disconnected is set if the transaction's connection stopped answering, and
+	// the work may try another.
 	disconnected bool
-	// cuts counts the connections that this work has lost so far.
-	cuts int
 }
 
 // maxCuts is how many connections work may lose, while the database is up,
@@ -100,7 +99,7 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 	case class == dialect.Outage:
 		return false, Unavailable(f.err)
 	}
-	return class == dialect.Conflict || (f.disconnected && f.cuts < maxCuts), f.err
+	return class == dialect.Conflict || f.disconnected, f.err
 }
 
 // explainClaim names a reshard as the reason why the record table is gone.
@@ -131,7 +130,7 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
 	key, layout := claimed[0].Key, e.opts.Layout
-	found, err := e.lookup(ctx, e.pool, layout.Records[layout.Shard(key.BizID)].Name, claimed)
+	found, err := e.lookup(ctx, e.pool, layout.RecordsOf(key.BizID), claimed)
 	return found[key].token == token, err
 }
 
@@ -142,8 +141,7 @@ func (e *Engine) RefuseStranded(ctx context.Context, q dbconn.Querier, letter Pa
 	if !strings.Contains(letter.Error, errCommittedEarly.Error()) {
 		return nil
 	}
-	layout := e.opts.Layout
-	found, err := e.lookup(ctx, q, layout.Records[layout.Shard(letter.Key.BizID)].Name, []Record{{Key: letter.Key}})
+	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(letter.Key.BizID), []Record{{Key: letter.Key}})
 	if len(found) > 0 {
 		return errors.New("oncemill: a handler committed this message's record early, so its replay would be skipped: " +
 			"finish its work by hand and discard it, or undo its effects and delete the record first")

@@ -102,7 +102,7 @@ func (e *Engine) byTable(records []Record) func(yield func(string, []Record) boo
 	layout := e.opts.Layout
 	return func(yield func(string, []Record) bool) {
 		if len(records) == 1 {
-			yield(layout.Records[layout.Shard(records[0].Key.BizID)].Name, records)
+			yield(layout.RecordsOf(records[0].Key.BizID), records)
 			return
 		}
 		shards := make([][]Record, len(layout.Records))

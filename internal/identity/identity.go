@@ -38,9 +38,8 @@ type Reader struct {
 	Extract func(*message.Message) (string, error)
 }
 
-// Read returns as much of the key as it found, even with an error.
-func (r Reader) Read(msg *message.Message) (Identity, error) {
-	topic := Topic(msg)
+// Read returns as much of the key as it found, even with an error. topic is the message's [Topic].
+func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 	// A replay header that was copied to another topic's message means nothing.
 	replay, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay])
 	if !ok || replay.Topic != topic {

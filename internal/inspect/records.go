@@ -19,7 +19,7 @@ type prefix struct{ consumer, bizType string }
 // skips through the primary key instead, and looks under each prefix.
 func (s Store) recordEvents(ctx context.Context, bizID string) ([]Event, error) {
 	layout := s.engine.Layout()
-	table := layout.Records[layout.Shard(bizID)].Name
+	table := layout.RecordsOf(bizID)
 	prefixes, err := s.prefixes(ctx, table)
 	if err != nil {
 		return nil, err

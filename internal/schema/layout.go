@@ -56,6 +56,9 @@ func (l Layout) Shard(bizID string) int {
 	return int(int64(crc32.ChecksumIEEE([]byte(bizID))) % int64(len(l.Records)))
 }
 
+// RecordsOf is the record table that holds an id.
+func (l Layout) RecordsOf(bizID string) string { return l.Records[l.Shard(bizID)].Name }
+
 // Archive is the table of records past their retention.
 func (l Layout) Archive() string { return l.Prefix + "idempotent_record_archive" }
 

@@ -25,5 +25,5 @@ func (g *Guard) identify(msg *message.Message) (identity.Identity, error) {
 		// No message is to blame for the wiring, so none may be poisoned for it.
 		return identity.Identity{}, engine.Unavailable(err)
 	}
-	return identity.Reader{Consumer: consumer, Extract: g.cfg.ID}.Read(msg)
+	return identity.Reader{Consumer: consumer, Extract: g.cfg.ID}.Read(msg, identity.Topic(msg))
 }
