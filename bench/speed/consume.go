@@ -81,7 +81,9 @@ func (c consumption) workOff(ctx context.Context, n int) (sample, error) {
 		return sample{}, err
 	}
 	got, err := t.wait(ctx)
-	if err := errors.Join(err, stop()); err != nil {
+	err = errors.Join(err, stop())
+	t.close()
+	if err != nil {
 		return got, err
 	}
 	return got, c.db.settle(ctx, sent, c.records)

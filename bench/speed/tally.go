@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 )
@@ -14,6 +15,10 @@ type tally struct {
 	watch stopwatch
 	ended chan struct{}
 
+	// busy is held for reading while a message is dealt with.
+	busy   sync.RWMutex
+	closed bool
+
 	mu   sync.Mutex
 	seen map[string]struct{}
 	got  sample
@@ -24,8 +29,15 @@ func newTally(want int) *tally {
 	return &tally{want: want, ended: make(chan struct{}), seen: make(map[string]struct{}, want)}
 }
 
+var errRoundOver = errors.New("the round is over")
+
 // count deals with one message by calling handle. An error ends the round.
 func (t *tally) count(id string, handle func() error) error {
+	t.busy.RLock()
+	defer t.busy.RUnlock()
+	if t.closed {
+		return errRoundOver
+	}
 	t.begun.Do(func() { t.watch = startWatch() })
 	err := handle()
 	t.mu.Lock()
@@ -49,4 +61,13 @@ func (t *tally) wait(ctx context.Context) (sample, error) {
 		defer t.mu.Unlock()
 		return sample{}, fmt.Errorf("%d of %d messages came: %w", len(t.seen), t.want, ctx.Err())
 	}
+}
+
+// close waits for the messages being dealt with, and refuses any more. RocketMQ's
+// push consumer does neither when it shuts down, and a repeat that came after
+// the tables were emptied would be applied in the next round.
+func (t *tally) close() {
+	t.busy.Lock()
+	defer t.busy.Unlock()
+	t.closed = true
 }

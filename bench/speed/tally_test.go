@@ -1,0 +1,28 @@
+package main
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestClosingATallyWaitsForAMessageUnderWay(t *testing.T) {
+	tl := newTally(1)
+	started, closed := make(chan struct{}), make(chan struct{})
+	var finished atomic.Bool
+	go tl.count("a", func() error {
+		close(started)
+		select {
+		case <-closed:
+		case <-time.After(50 * time.Millisecond):
+			finished.Store(true)
+		}
+		return nil
+	})
+	<-started
+	tl.close()
+	assert.True(t, finished.Load())
+	close(closed)
+}
