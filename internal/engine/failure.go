@@ -51,9 +51,13 @@ func (t *Tx) verify(workErr error) failure {
 	return failure{err: broken(err)}
 }
 
+// strandedMark is part of the stored format: a dead letter whose error holds it
+// was committed early.
+const strandedMark = "in the handler committed its record"
+
 var (
 	errCalledEnd      = errors.New("the handler called Commit or Rollback: leave both to the store")
-	errCommittedEarly = errors.New("a COMMIT or DDL in the handler committed its record and the writes so far, " +
+	errCommittedEarly = errors.New("a COMMIT or DDL " + strandedMark + " and the writes so far, " +
 		"and nothing after that: repeats of this key will be skipped, so check its effects by hand")
 )
 
@@ -138,7 +142,7 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 // committed early and still has its record. Its replay would be skipped as a
 // duplicate, and take the letter with it.
 func (e *Engine) RefuseStranded(ctx context.Context, q dbconn.Querier, letter Parked) error {
-	if !strings.Contains(letter.Error, errCommittedEarly.Error()) {
+	if !strings.Contains(letter.Error, strandedMark) {
 		return nil
 	}
 	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(letter.Key.BizID), []Record{{Key: letter.Key}})

@@ -64,6 +64,19 @@ func workWith(t *testing.T, s shop) {
 	testdb.Await(t, "only the delayed row is left", func() bool { return s.stats() == outbox.Stats{Delayed: 1} })
 }
 
+func TestAStoredErrorStillMarksAnEarlyCommit(t *testing.T) {
+	const released = "a COMMIT or DDL in the handler committed its record and the writes so far"
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := openShop(t, db)
+		s.deliver(stored("early"), oncemill.Permanent(errors.New(released)))
+		s.deliver(stored("early"), nil)
+		letters, err := s.store.DeadLetters(t.Context(), store.Filter{})
+		require.NoError(t, err)
+		require.Len(t, letters, 1)
+		require.ErrorContains(t, s.store.Replay(t.Context(), letters[0].ID), "its replay would be skipped")
+	})
+}
+
 const topic = "orders"
 
 var errStillBroken = errors.New("still broken")
