@@ -12,7 +12,7 @@ func TestClosingATallyWaitsForAMessageUnderWay(t *testing.T) {
 	tl := newTally(1)
 	started, closed := make(chan struct{}), make(chan struct{})
 	var finished atomic.Bool
-	go tl.count("a", func() error {
+	handle := func() error {
 		close(started)
 		select {
 		case <-closed:
@@ -20,7 +20,8 @@ func TestClosingATallyWaitsForAMessageUnderWay(t *testing.T) {
 			finished.Store(true)
 		}
 		return nil
-	})
+	}
+	go func() { _ = tl.count("a", handle) }()
 	<-started
 	tl.close()
 	assert.True(t, finished.Load())
