@@ -148,6 +148,18 @@ func TestDelayedMessagesWaitAndHoldUpNothing(t *testing.T) {
 	})
 }
 
+// Watermill's header has whole seconds only.
+func TestADelayIsNotCutToItsSecond(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite))
+	due := time.Now().Add(time.Hour).Truncate(time.Second).Add(900 * time.Millisecond)
+	msg := keyed("a", "k")
+	delay.Message(msg, delay.Until(due))
+	r.add("t", msg)
+	var stored int64
+	require.NoError(t, r.QueryRow("SELECT due_at FROM outbox_message").Scan(&stored))
+	assert.WithinRange(t, time.UnixMilli(stored), due.Add(-time.Millisecond), due.Add(time.Second))
+}
+
 func TestRowsFromAnotherProgram(t *testing.T) {
 	eachRig(t, func(t *testing.T, r rig) {
 		for id, metadata := range map[string]string{"good": `{"source": "java"}`, "bad": `{"n": 1}`} {

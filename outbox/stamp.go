@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill/components/delay"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
@@ -83,45 +81,16 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 }
 
 // outputID names a handler's output after its input and its position, so that
-// every run of the handler gives it the same id.
+// every run of the handler gives it the same id. The store's id keeps apart two
+// services whose handlers share a name.
 func outputID(msg *message.Message) string {
 	scope, err := engine.ScopeFrom(msg.Context())
 	if err != nil || scope.Key.BizID == "" {
 		return ""
 	}
 	digest := wire.Digest(scope.Key)
-	return hex.EncodeToString(digest[:16]) + "-" + strconv.FormatInt(scope.NextOutput(), 10)
-}
-
-// schedule finds the due time. A delay also becomes the executeTime, unless
-// that is given, so two tasks for one id stay distinct.
-func (s *stamped) schedule() error {
-	executeTime, err := wire.ExecuteTime(s.Metadata)
-	if err != nil {
-		return err
-	}
-	until, err := delayedUntil(s.Metadata)
-	if err != nil {
-		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
-	}
-	if executeTime == 0 && until > 0 {
-		executeTime = until
-		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(until, 10))
-	}
-	s.identity.ExecuteTime, s.due = executeTime, max(executeTime, until)
-	return nil
-}
-
-func delayedUntil(md message.Metadata) (int64, error) {
-	if text := md[delay.DelayedUntilKey]; text != "" {
-		until, err := time.Parse(time.RFC3339, text)
-		return min(until.UnixMilli(), wire.MaxExecuteTime), err
-	}
-	if text := md[delay.DelayedForKey]; text != "" {
-		d, err := time.ParseDuration(text)
-		return time.Now().Add(d).UnixMilli(), err
-	}
-	return 0, nil
+	sum := wire.Sum(strconv.AppendInt(nil, scope.Tx.Engine().ID(), 10), digest[:])
+	return hex.EncodeToString(sum[:16]) + "-" + strconv.FormatInt(scope.NextOutput(), 10)
 }
 
 func within(what string, size, limit int) error {

@@ -1,0 +1,47 @@
+package middleware_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/middleware"
+)
+
+// outputOf returns what the relay sends once a handler, on a database of its own, has published to topic.
+func outputOf(t *testing.T, input *message.Message, output func(*message.Message) *message.Message) *message.Message {
+	t.Helper()
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
+	r.serve(func(msg *message.Message) error {
+		out := output(msg)
+		out.SetContext(msg.Context())
+		return r.box.Publish(topic, out)
+	}).mustAck(t, input)
+	r.MustExec("UPDATE outbox_message SET due_at = created_at WHERE due_at > created_at")
+	sent := make(chan *message.Message, 1)
+	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	return <-sent
+}
+
+func TestTwoServicesWithOneHandlerNameGiveTheirOutputsDifferentIDs(t *testing.T) {
+	notice := func(*message.Message) *message.Message { return message.NewMessage("", nil) }
+	require.NotEqual(t, id(outputOf(t, order("A"), notice)), id(outputOf(t, order("A"), notice)))
+}
+
+func TestATaskThatPutsItselfOffIsANewTask(t *testing.T) {
+	task := order("A")
+	task.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
+	later := time.Now().Add(time.Hour).Truncate(time.Second)
+	again := outputOf(t, task, func(msg *message.Message) *message.Message {
+		msg = msg.Copy()
+		delay.Message(msg, delay.Until(later))
+		return msg
+	})
+	require.Equal(t, strconv.FormatInt(later.UnixMilli(), 10), again.Metadata[oncemill.MetadataExecuteTime])
+}

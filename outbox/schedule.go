@@ -1,0 +1,58 @@
+package outbox
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/components/delay"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
+)
+
+// schedule finds the due time. A delay also becomes the executeTime, unless
+// that is given, so two tasks for one id stay distinct.
+func (s *stamped) schedule() error {
+	executeTime, err := wire.ExecuteTime(s.Metadata)
+	if err != nil {
+		return err
+	}
+	until, due, err := readDelay(s.Metadata)
+	if err != nil {
+		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
+	}
+	if until > executeTime && (executeTime == 0 || s.inherited(executeTime)) {
+		executeTime = until
+		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(until, 10))
+	}
+	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, due), wire.MaxExecuteTime)
+	return nil
+}
+
+// inherited reports whether executeTime is that of the task being handled, as in
+// a copy of its message. Kept, it would make the copy a duplicate of that task.
+func (s *stamped) inherited(executeTime int64) bool {
+	scope, err := engine.ScopeFrom(s.Context())
+	return err == nil && scope.Key.ExecuteTime == executeTime
+}
+
+// readDelay returns the time that Watermill's delay metadata names, and when the
+// delay has surely passed, in Unix milliseconds. Both are 0 if there is none.
+func readDelay(md message.Metadata) (until, due int64, err error) {
+	if text := md[delay.DelayedForKey]; text != "" {
+		var d time.Duration
+		d, err = time.ParseDuration(text)
+		due = time.Now().Add(d).UnixMilli()
+	}
+	text := md[delay.DelayedUntilKey]
+	if text == "" {
+		return due, due, err
+	}
+	named, err := time.Parse(time.RFC3339, text)
+	until = min(named.UnixMilli(), wire.MaxExecuteTime)
+	// Watermill cuts that time to its second. The duration says how far into it.
+	return until, min(max(due, until), until+time.Second.Milliseconds()), err
+}
