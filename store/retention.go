@@ -35,7 +35,7 @@ func (r Retention) withDefaults() (Retention, error) {
 
 // Prune removes the records that are past their retention, and returns how
 // many. It works in small transactions with rests between them, and any number
-// of processes may call it at once.
+// of processes may call it at once. A record stays while its key has a dead letter.
 func (s *Store) Prune(ctx context.Context, r Retention) (int64, error) {
 	r, err := r.withDefaults()
 	if err != nil {

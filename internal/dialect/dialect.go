@@ -27,9 +27,8 @@ type Dialect interface {
 	// from a claim in tx, or empty.
 	Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string) (Protection, error)
 
-	// Prune removes up to limit records made before a time in Unix milliseconds,
-	// passing over locked ones, and copies them to archive unless that is empty.
-	Prune(ctx context.Context, tx dbconn.Querier, table, archive string, before int64, limit int) (int64, error)
+	// Prune removes a chunk of records, passing over locked ones.
+	Prune(ctx context.Context, tx dbconn.Querier, c Chunk) (int64, error)
 
 	// CheckSession refuses connection settings under which the store is unsafe.
 	CheckSession(ctx context.Context, q dbconn.Querier) error
@@ -107,6 +106,9 @@ type Protection struct {
 	// Verify is called when they have finished. It returns [ErrEnded] or
 	// [ErrLeaked] unless this is still the transaction that was protected.
 	Verify func(ctx context.Context) error
+	// Over reports, with no round trip, that the transaction is known to have
+	// ended. It is nil where later writes cannot commit by themselves.
+	Over func() bool
 	// Restore undoes Protect, once the transaction has surely ended. It may be nil.
 	Restore func(ctx context.Context) error
 }

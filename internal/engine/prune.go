@@ -26,21 +26,23 @@ func (e *Engine) Now(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(ms).UTC(), err
 }
 
-// Prune removes the records older than age, and returns how many, even with an error.
+// Prune removes the records older than age, but for those with a dead letter. It
+// returns how many, even with an error.
 func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
 	now, err := e.Now(ctx)
 	if err != nil {
 		return 0, err
 	}
-	archiveTable := ""
+	chunk := dialect.Chunk{DeadLetters: e.opts.Layout.DeadLetters(), Before: now.Add(-age).UnixMilli(), Limit: pruneChunk}
 	if archive {
-		archiveTable = e.opts.Layout.Archive()
+		chunk.Archive = e.opts.Layout.Archive()
 	}
 	var total int64
 	for _, table := range e.opts.Layout.Records {
+		chunk.Table = table.Name
 		for conflicts := 0; ; {
 			start := time.Now()
-			n, err := e.pruneChunk(ctx, table.Name, archiveTable, now.Add(-age).UnixMilli())
+			n, err := e.pruneChunk(ctx, chunk)
 			if err != nil {
 				if conflicts++; conflicts < maxTries && e.dialect.Classify(err) == dialect.Conflict && pause(ctx, conflicts) {
 					continue
@@ -62,13 +64,13 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 }
 
 // pruneChunk runs at READ COMMITTED, which locks no gap that a new claim needs.
-func (e *Engine) pruneChunk(ctx context.Context, table, archive string, before int64) (int64, error) {
+func (e *Engine) pruneChunk(ctx context.Context, chunk dialect.Chunk) (int64, error) {
 	t, err := e.begin(ctx, sql.LevelReadCommitted)
 	if err != nil {
 		return 0, err
 	}
 	defer t.close()
-	n, err := e.dialect.Prune(t.ctx, t.tx, table, archive, before, pruneChunk)
+	n, err := e.dialect.Prune(t.ctx, t.tx, chunk)
 	if err != nil {
 		return 0, err
 	}

@@ -9,10 +9,10 @@ import (
 )
 
 // Prune picks its rows first, because DELETE cannot pass over locked ones.
-func (d impl) Prune(ctx context.Context, tx dbconn.Querier, table, archive string, before int64, limit int) (int64, error) {
+func (d impl) Prune(ctx context.Context, tx dbconn.Querier, c dialect.Chunk) (int64, error) {
 	var keys []any
-	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+table+" FORCE INDEX ("+table+"_created) WHERE created_at < "+d.Syntax().FromMillis+
-		" ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED", []any{before, limit})
+	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+c.Table+" FORCE INDEX ("+c.Table+"_created) WHERE created_at < "+d.Syntax().FromMillis+
+		" AND "+c.Unlettered()+" ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED", []any{c.Before, c.Limit})
 	err := tx.Query(ctx, func(scan dbconn.Scan) error {
 		var consumer, bizType, bizID []byte
 		var executeTime int64
@@ -26,9 +26,9 @@ func (d impl) Prune(ctx context.Context, tx dbconn.Querier, table, archive strin
 	// Joined, each key is one seek. With a list of keys DELETE may scan the
 	// table despite any hint, and wait for every open claim.
 	chosen, args := d.Bind(" FROM (SELECT ? AS c, ? AS t, ? AS i, ? AS e"+strings.Repeat(" UNION ALL SELECT ?,?,?,?", len(keys)/4-1)+
-		") chosen STRAIGHT_JOIN "+table+" r FORCE INDEX (PRIMARY) ON ("+dialect.KeyColumns+") = (c, t, i, e)", keys)
-	if archive != "" {
-		if _, err := tx.Exec(ctx, "INSERT INTO "+archive+" ("+dialect.StoredColumns+") SELECT "+dialect.StoredColumns+chosen, args...); err != nil {
+		") chosen STRAIGHT_JOIN "+c.Table+" r FORCE INDEX (PRIMARY) ON ("+dialect.KeyColumns+") = (c, t, i, e)", keys)
+	if c.Archive != "" {
+		if _, err := tx.Exec(ctx, "INSERT INTO "+c.Archive+" ("+dialect.StoredColumns+") SELECT "+dialect.StoredColumns+chosen, args...); err != nil {
 			return 0, err
 		}
 	}

@@ -7,14 +7,14 @@ import (
 	"github.com/oncemill/oncemill/internal/dialect"
 )
 
-func (d impl) Prune(ctx context.Context, tx dbconn.Querier, table, archive string, before int64, limit int) (int64, error) {
-	query := `DELETE FROM ` + table + ` WHERE ctid = ANY (ARRAY(
-		SELECT ctid FROM ` + table + ` WHERE created_at < ` + d.Syntax().FromMillis + `
+func (d impl) Prune(ctx context.Context, tx dbconn.Querier, c dialect.Chunk) (int64, error) {
+	query := `DELETE FROM ` + c.Table + ` WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM ` + c.Table + ` WHERE created_at < ` + d.Syntax().FromMillis + ` AND ` + c.Unlettered() + `
 		ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED))`
-	if archive != "" {
+	if c.Archive != "" {
 		query = `WITH moved AS (` + query + ` RETURNING ` + dialect.StoredColumns + `)
-			INSERT INTO ` + archive + ` (` + dialect.StoredColumns + `) SELECT * FROM moved`
+			INSERT INTO ` + c.Archive + ` (` + dialect.StoredColumns + `) SELECT * FROM moved`
 	}
-	query, args := d.Bind(query, []any{before, limit})
+	query, args := d.Bind(query, []any{c.Before, c.Limit})
 	return tx.Exec(ctx, query, args...)
 }
