@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -34,6 +35,8 @@ type group struct {
 
 	rounds int
 	took   time.Duration
+	// broke is set if the transaction was whole before the running member, and not after it.
+	broke bool
 }
 
 func (g *group) run() {
@@ -42,15 +45,20 @@ func (g *group) run() {
 	for i, m := range g.members {
 		records[i] = m.record
 	}
-	outcomes, err := g.handler.engine.ApplyWatched(g.ctx, records, g.began, g.work)
-	g.locked(func() {
+	var outcomes []engine.Outcome
+	err := errExited // unless the call returns
+	defer g.locked(func() {
 		if g.watchdog != nil {
 			g.watchdog.Stop()
 		}
 		g.since = time.Time{}
 		g.leave()
+		if errors.Is(err, errExited) {
+			g.disown()
+		}
 		g.finish(outcomes, err)
 	})
+	outcomes, err = g.handler.engine.ApplyWatched(g.ctx, records, g.began, g.work)
 }
 
 // began starts the watchdog. It must not time the wait for a connection, which
@@ -68,6 +76,7 @@ func (g *group) work(ctx context.Context, tx *engine.Tx, fresh []int) error {
 	if g.rounds++; g.rounds > 1 { // the store has started again, most likely after a deadlock
 		g.locked(g.pacer.clashed)
 	}
+	g.broke = false
 	start := time.Now()
 	defer func() { g.took = time.Since(start) }()
 	if err := g.runHandlers(ctx, tx, fresh); err != nil {
@@ -94,8 +103,10 @@ func (g *group) runHandlers(ctx context.Context, tx *engine.Tx, fresh []int) err
 		if !g.step(i, time.Now(), tx.Token()) {
 			return context.Canceled
 		}
-		if err := recovering(func() error { return g.handler.run(withValues{ctx, jobs[n].ctx}, tx, jobs[n:n+1]) }); err != nil {
-			return err
+		err := recovering(func() error { return g.handler.run(withValues{ctx, jobs[n].ctx}, tx, jobs[n:n+1]) })
+		ended := tx.Glance()
+		if g.broke = ended != nil; g.broke || err != nil {
+			return cmp.Or(err, ended)
 		}
 	}
 	return nil
@@ -177,6 +188,11 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 		for i := range g.members {
 			dismiss(g.members[i:i+1], verdict{outcome: outcomes[i]})
 		}
+	case leaked && g.broke:
+		// The others wrote only inside the transaction. If that committed, their records will say so.
+		g.disown()
+		g.requeue(g.members[:g.running], g.members[g.running+1:])
+		dismiss(g.members[g.running:][:1], verdict{err: err})
 	case leaked:
 		dismiss(g.members, verdict{err: err})
 	case g.ctx.Err() != nil: // a member's context ended

@@ -2,8 +2,10 @@ package middleware_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -180,6 +182,62 @@ func TestAMemberThatCommitsStrandsNoNeighbourInSilence(t *testing.T) {
 			require.True(t, ledger[id(msg)] == 1 || parked[id(msg)], "%s is neither applied nor parked", id(msg))
 		}
 	})
+}
+
+func TestAMemberThatRollsBackHarmsNoNeighbour(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 1})
+		f := r.serve(func(msg *message.Message) error {
+			if id(msg) == "A-20" {
+				return r.InTx(msg.Context(), "ROLLBACK")
+			}
+			return r.effect(msg)
+		})
+		msgs, want := orders(40)
+		allAcked(t, r.crowd(f, msgs))
+		f.mustAck(t, slices.Concat(msgs[:20], msgs[21:])...)
+		delete(want, "A-20")
+		require.Equal(t, want, r.Ledger())
+		letters := r.deadLetters()
+		require.Len(t, letters, 1)
+		require.Equal(t, "A-20", letters[0].Key.BizID)
+	})
+}
+
+func TestAHandlerThatEndsItsGoroutineIsParked(t *testing.T) {
+	for name, size := range map[string]int{"alone": 1, "group": 64, "batch": 64} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{GroupSize: size, MaxAttempts: 2})
+			handle := func(msg *message.Message) error {
+				err := r.effect(msg)
+				if id(msg) == "A-20" {
+					runtime.Goexit()
+				}
+				return err
+			}
+			f := newFeed()
+			if name == "batch" {
+				r.guard.AddBatchHandler(r.router, "deduct", topic, f, func(_ context.Context, msgs []*message.Message) (err error) {
+					for _, msg := range msgs {
+						err = errors.Join(err, handle(msg))
+					}
+					return err
+				})
+				r.start()
+			} else {
+				f = r.serve(handle)
+			}
+			msgs, want := orders(40)
+			allAcked(t, r.crowd(f, msgs))
+			delete(want, "A-20")
+			require.Equal(t, want, r.Ledger())
+			letters := r.deadLetters()
+			require.Len(t, letters, 1)
+			require.Contains(t, letters[0].Error, "runtime.Goexit")
+		})
+	}
 }
 
 func TestABatchIsSplitUntilTheBadMessageIsAlone(t *testing.T) {

@@ -94,7 +94,8 @@ func (h *handler) report(j *job, outcome engine.Outcome, cached bool) error {
 		return oncemill.Permanent(store.ErrSettled)
 	}
 	h.engine.Observe(j.ctx, j.event(kind, nil))
-	if outcome == engine.Mismatch && h.cfg.ParkMismatches {
+	// A letter may be the correction of the payload that was applied, so only a person removes it.
+	if outcome == engine.Mismatch && (h.cfg.ParkMismatches || j.letter != nil) {
 		return oncemill.Permanent(oncemill.ErrPayloadMismatch)
 	}
 	return nil

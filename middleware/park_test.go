@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/middleware"
 )
@@ -71,9 +72,43 @@ func TestACorrectedMessageThatFailsTooIsKept(t *testing.T) {
 	f.mustAck(t, corrected)
 	require.Len(t, r.deadLetters(), 2)
 	mended.Store(true)
-	f.mustAck(t, r.replayAll()...)
+	for _, replay := range r.replayAll() {
+		f.mustAck(t, replay)
+	}
 	require.Equal(t, testdb.Once("A"), r.Ledger())
-	require.Empty(t, r.deadLetters())
+	left := r.deadLetters()
+	require.Len(t, left, 1, "the payload that was not applied must stay")
+	require.Equal(t, corrected.Payload, left[0].Message.Payload)
+	require.Equal(t, oncemill.ErrPayloadMismatch.Error(), left[0].Error)
+	require.False(t, left[0].Replaying)
+}
+
+func TestARecordIsKeptWhileItsKeyHasADeadLetter(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		r := newRig(t, db, middleware.Config{MaxAttempts: 1})
+		first := firstTime()
+		f := r.serve(func(msg *message.Message) error {
+			if id(msg) == "A" && first("A") {
+				return errHandler
+			}
+			return r.effect(msg)
+		})
+		otherTask := order("A")
+		otherTask.Metadata.Set(oncemill.MetadataExecuteTime, "1")
+		for _, msg := range []*message.Message{order("A"), order("A"), order("B"), otherTask} {
+			f.mustAck(t, msg)
+		}
+		r.MustExec("DELETE FROM ledger")
+		const future = -time.Hour
+		prune := func() int64 { return must((*engine.Engine)(r.store).Prune(t.Context(), future, true)) }
+
+		require.EqualValues(t, 2, prune())
+		require.Equal(t, 2, r.Count("idempotent_record_archive"))
+		f.mustAck(t, r.replayAll()...)
+		require.Empty(t, r.Ledger(), "the replay was applied again")
+		require.EqualValues(t, 1, prune())
+	})
 }
 
 // A redelivery would meet the record, and pass for a duplicate.

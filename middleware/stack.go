@@ -31,9 +31,36 @@ func ShouldPoison(err error) bool {
 	return !errors.Is(err, oncemill.ErrUnavailable) && !errors.Is(err, context.Canceled)
 }
 
+var errExited = errors.New("the handler ended its goroutine with runtime.Goexit, as t.Fatal does")
+
 // persist returns nil once the message is applied, skipped or parked, and an
 // error only if its context ends first.
 func (h *handler) persist(msg *message.Message) error {
+	returned := false
+	defer func() {
+		if p := recover(); p != nil {
+			panic(p) // an observer's, which is the router's to report
+		}
+		if !returned {
+			h.parkExited(msg)
+		}
+	}()
+	err := h.attempt(msg)
+	returned = true
+	return err
+}
+
+// parkExited also answers for the message, since nothing returns to the router.
+func (h *handler) parkExited(msg *message.Message) {
+	j, _ := h.identify(msg)
+	if h.park(j, errExited, 1) == nil {
+		msg.Ack()
+	} else {
+		msg.Nack()
+	}
+}
+
+func (h *handler) attempt(msg *message.Message) error {
 	var abandoned []int64
 	for tries, attempts := 1, 0; ; tries++ {
 		j, err := h.identify(msg)

@@ -51,6 +51,15 @@ func (t *Tx) verify(workErr error) failure {
 	return failure{err: broken(err)}
 }
 
+// Glance returns an error if the transaction is known to have ended, so that
+// further handlers would write outside it. It makes no round trip.
+func (t *Tx) Glance() error {
+	if t.protection.Over != nil && t.protection.Over() {
+		return broken(dialect.ErrEnded)
+	}
+	return nil
+}
+
 // strandedMark is part of the stored format: a dead letter whose error holds it
 // was committed early.
 const strandedMark = "in the handler committed its record"

@@ -19,8 +19,13 @@ func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, tx
 			return dialect.Protection{}, err
 		}
 	}
-	return dialect.Protection{Verify: func(ctx context.Context) error {
-		if stillMarked(conn) {
+	first := glance(conn)
+	over := func() bool {
+		now := glance(conn)
+		return now == ended || (now == open && first == marked)
+	}
+	return dialect.Protection{Over: over, Verify: func(ctx context.Context) error {
+		if glance(conn) == marked {
 			return nil
 		}
 		var now string
@@ -43,14 +48,34 @@ const (
 	setMark = "set_config('" + mark + "', 'on', true)"
 )
 
-// stillMarked reports whether conn is known to be in the healthy transaction of its claim.
-func stillMarked(conn dbconn.Conn) (marked bool) {
+// txState is what a connection knows of its transaction.
+type txState int
+
+const (
+	unknown txState = iota
+	// ended includes aborted.
+	ended
+	// open is some healthy transaction, and marked that of the claim.
+	open
+	marked
+)
+
+func glance(conn dbconn.Conn) (state txState) {
 	_ = conn.Raw(func(driverConn any) error {
-		if c, ok := driverConn.(interface{ Conn() *pgx.Conn }); ok {
-			pg := c.Conn().PgConn()
-			marked = !pg.IsBusy() && !pg.IsClosed() && pg.TxStatus() == 'T' && pg.ParameterStatus(mark) == "on"
+		c, ok := driverConn.(interface{ Conn() *pgx.Conn })
+		if !ok {
+			return nil
+		}
+		switch pg := c.Conn().PgConn(); {
+		case pg.IsBusy() || pg.IsClosed():
+		case pg.TxStatus() != 'T':
+			state = ended
+		case pg.ParameterStatus(mark) == "on":
+			state = marked
+		default:
+			state = open
 		}
 		return nil
 	})
-	return marked
+	return state
 }
