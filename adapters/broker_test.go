@@ -2,6 +2,7 @@ package adapters
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/window"
 )
 
 // silentConn is a broker that never answers a publish.
@@ -45,5 +47,34 @@ func TestWhatEndsAPublishThatGetsNoAnswer(t *testing.T) {
 
 		time.AfterFunc(time.Second, func() { assert.NoError(t, broker.Close()) })
 		endsAfter(11*time.Second, context.Canceled, patient)
+	})
+}
+
+// slowToStop is a broker whose subscriptions take a second to send their last acks.
+type slowToStop struct {
+	silentConn
+
+	stopped *atomic.Bool
+}
+
+func (c slowToStop) Subscribe(context.Context, string, string, *window.Window) (func() error, error) {
+	return func() error {
+		time.Sleep(time.Second)
+		c.stopped.Store(true)
+		return nil
+	}, nil
+}
+
+func TestAChannelClosesOnlyOnceItsSubscriptionHasStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stopped atomic.Bool
+		broker := newBroker(Config{MaxInFlight: 1, CloseTimeout: time.Minute}, slowToStop{stopped: &stopped})
+		ctx, cancel := context.WithCancel(t.Context())
+		messages, err := broker.Subscriber("stock").Subscribe(ctx, "orders")
+		require.NoError(t, err)
+		cancel()
+		<-messages
+		assert.True(t, stopped.Load())
+		require.NoError(t, broker.Close())
 	})
 }

@@ -47,8 +47,10 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	go func() {
 		defer leave()
+		// Last, so that whoever subscribes again finds the released messages back in their places.
+		defer win.Close()
 		<-ctx.Done()
-		win.Close()
+		win.Drain()
 		// Acks that miss the broker cost a redelivery, which is no reason to fail a shutdown.
 		if err := stop(); err != nil {
 			cfg.Logger.Warn("subscription did not end cleanly; some messages may be delivered again",

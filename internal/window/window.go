@@ -107,11 +107,16 @@ func (w *Window) Messages() <-chan *message.Message { return w.out }
 // Size returns the most messages that the window holds.
 func (w *Window) Size() int { return w.cfg.Size }
 
-// Close does what [Source.Close] does for every source, then closes the channel.
+// Drain does what [Source.Close] does for every source, and takes no more.
+func (w *Window) Drain() {
+	w.cancelBetweenAdds(w.cancel)
+	w.held.Wait()
+}
+
+// Close drains the window, then closes the channel.
 func (w *Window) Close() {
 	w.closed.Do(func() {
-		w.cancelBetweenAdds(w.cancel)
-		w.held.Wait()
+		w.Drain()
 		close(w.out)
 	})
 }
