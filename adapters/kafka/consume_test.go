@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -52,6 +53,34 @@ func TestSlowOffsetComesBackAfterAKill(t *testing.T) {
 
 	assert.Equal(t, sent[5:].IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, topic, group), 46))
 	awaitCommitted(t, target, topic, group, 51)
+}
+
+// The log has lost its tail. Were the offset to stay, it would pass over the records that grow up to it.
+func TestAnOffsetPastTheEndIsRewound(t *testing.T) {
+	t.Parallel()
+	target := sharedTarget(t)
+	broker, group := target.Open(t, onePartition), testenv.Name("group")
+	topic := adaptertest.Topic(t, broker)
+	sent := adaptertest.Numbered(5, 1)
+	require.NoError(t, broker.Publisher().Publish(topic, sent...))
+
+	sc := sarama.NewConfig()
+	sc.Metadata.Full = false
+	client, err := sarama.NewClient(addrs(target), sc)
+	require.NoError(t, err)
+	defer client.Close()
+	commit := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
+	commit.AddBlock(topic, 0, 1000, 0, "")
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		coordinator, err := client.Coordinator(group)
+		require.NoError(c, err)
+		res, err := coordinator.CommitOffset(commit)
+		require.NoError(c, err)
+		require.ErrorIs(c, res.Errors[topic][0], sarama.ErrNoError)
+	}, adaptertest.Patience, poll)
+
+	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, topic, group), 5))
+	awaitCommitted(t, target, topic, group, 5)
 }
 
 func TestOffsetsAreCommittedInBatchesAndOnClose(t *testing.T) {

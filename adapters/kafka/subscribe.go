@@ -43,6 +43,11 @@ func feed(win *window.Window, session sarama.ConsumerGroupSession, claim sarama.
 			return
 		}
 		offset := rec.Offset
+		if _, begun := offsets.Next(); !begun {
+			// If the log has shrunk, the group's offset is past its end. Marks never
+			// lower it, and it would pass over the records that grow up to it.
+			session.ResetOffset(claim.Topic(), claim.Partition(), offset, "")
+		}
 		offsets.Track(offset)
 		msg, delivery := decode(rec)
 		err := src.Add(window.Item{Message: msg, Delivery: delivery, Done: func(outcome window.Outcome) {
