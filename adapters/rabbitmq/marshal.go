@@ -28,7 +28,8 @@ func needsEscape(name string) bool {
 	case "CC", "BCC", "x-death", deliveryCountHeader, acquiredCountHeader, uuidHeader:
 		return true
 	}
-	return strings.HasPrefix(name, escapePrefix)
+	rest, prefixed := strings.CutPrefix(name, escapePrefix)
+	return prefixed && needsEscape(rest)
 }
 
 // marshaler writes watermill-amqp's format, and reads any AMQP message.

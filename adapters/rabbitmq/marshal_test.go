@@ -7,6 +7,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 func FuzzMetadataRoundTrips(f *testing.F) {
@@ -22,6 +24,15 @@ func FuzzMetadataRoundTrips(f *testing.F) {
 		require.Equal(t, id, got.UUID)
 		require.Equal(t, msg.Metadata, got.Metadata)
 	})
+}
+
+// A guard behind the stock subscriber must find it.
+func TestTheReplayHeaderKeepsItsName(t *testing.T) {
+	msg := message.NewMessage("id", nil)
+	msg.Metadata[wire.MetadataReplay] = "v"
+	p, err := marshaler{}.Marshal(msg)
+	require.NoError(t, err)
+	require.Equal(t, "v", p.Headers[wire.MetadataReplay])
 }
 
 func TestNumbersThatJSONLacksStillRender(t *testing.T) {
