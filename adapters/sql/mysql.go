@@ -149,11 +149,14 @@ func (m mySQL) awaitWriters(ctx context.Context, db *stdsql.DB, table string, af
 	if _, err := conn.ExecContext(ctx, "SET SESSION lock_wait_timeout = 1, SESSION wait_timeout = 5"); err != nil {
 		return err
 	}
-	_, err = conn.ExecContext(ctx, "LOCK TABLES "+m.quote(table)+" WRITE")
-	if mysqlCode(err) == errLockWaitTimeout {
-		return errWritersBusy
+	// A WRITE lock goes ahead of new writers, but also waits for readers. A READ
+	// lock waits for writers alone, but a stream of them can starve it.
+	for _, mode := range [...]string{" WRITE", " READ"} {
+		if _, err := conn.ExecContext(ctx, "LOCK TABLES "+m.quote(table)+mode); mysqlCode(err) != errLockWaitTimeout {
+			return err
+		}
 	}
-	return err
+	return errWritersBusy
 }
 
 const (

@@ -61,7 +61,9 @@ func TestAnOffsetDrawnButNotYetStoredIsNotSkipped(t *testing.T) {
 
 		messages := at.Subscribe(t, broker, topic, group)
 		assert.Equal(t, "first", at.Receive(t, messages).UUID)
-		at.Silent(t, messages)
+		for range 5 { // long enough for MySQL's subscriber to try both of its locks
+			at.Silent(t, messages)
+		}
 		run(insert)
 		require.NoError(t, tx.Commit())
 		assert.Equal(t, []string{"late", "early"}, at.FirstArrivals(t, messages, 2))
@@ -104,6 +106,22 @@ func TestAnUnrelatedTransactionStallsNothing(t *testing.T) {
 		require.NoError(t, d.publishOpen(t, topic, at.Keyed("leaves a hole", "k")).Rollback())
 		publish(t, broker, topic, "a")
 		assert.Equal(t, "a", at.Receive(t, at.Subscribe(t, broker, topic, group)).UUID)
+	})
+}
+
+func TestATransactionThatOnlyReadsTheTopicStallsNothing(t *testing.T) {
+	onBoth(t, func(t *testing.T, d database) {
+		broker := d.Open(t)
+		topic := at.Topic(t, broker, group)
+		messages := at.Subscribe(t, broker, topic, group)
+		report, err := d.db.Begin()
+		require.NoError(t, err)
+		defer report.Rollback()
+		require.NoError(t, report.QueryRow("SELECT COUNT(*) FROM watermill_"+topic).Scan(new(int)))
+
+		require.NoError(t, d.publishOpen(t, topic, at.Keyed("leaves a hole", "k")).Rollback())
+		publish(t, broker, topic, "a")
+		assert.Equal(t, "a", at.Receive(t, messages).UUID)
 	})
 }
 
