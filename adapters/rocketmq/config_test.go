@@ -1,10 +1,12 @@
 package rocketmq_test
 
 import (
+	"context"
 	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
@@ -70,6 +72,38 @@ func TestHostNamesAndADeadNameServer(t *testing.T) {
 	topic := adaptertest.Topic(t, broker, group)
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("a", "k")))
 	assert.Equal(t, "a", adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, group)).UUID)
+}
+
+func TestASilentNameServerLeavesTimeForTheNext(t *testing.T) {
+	t.Parallel()
+	silent, _ := testenv.Proxy(t, testenv.URL(t, testenv.RocketMQ))
+	silent.Stall()
+	client := remoting.NewClient(remoting.Config{NameServers: []string{silent.Addr(), nameServerAddr(t)}, Timeout: time.Hour}, remoting.Events{})
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	_, err := client.Brokers(ctx)
+	require.NoError(t, err)
+}
+
+func TestASilentNameServerStopsNoPublishToAKnownTopic(t *testing.T) {
+	t.Parallel()
+	board := newSwitchboard(t)
+	broker := target(t).Open(t, via(board.url), func(cfg *adapters.Config) { cfg.PublishTimeout = 10 * time.Second })
+	topic := adaptertest.Topic(t, broker)
+	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("a", "k"))
+
+	// After a failure, the route is looked up again.
+	board.inject(func(*remoting.Command) int { return codeSystemError })
+	require.Error(t, broker.Publisher().Publish(topic, adaptertest.Keyed("b", "k")))
+	board.inject(func(req *remoting.Command) int {
+		if req.Code == requestRoute {
+			return swallow
+		}
+		return 0
+	})
+	defer board.inject(func(*remoting.Command) int { return 0 })
+	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("b", "k"))
 }
 
 func TestUnknownCluster(t *testing.T) {

@@ -111,8 +111,12 @@ func TestStrictCluster(t *testing.T) {
 	t.Run("SecondBroker", func(t *testing.T) {
 		second := testenv.Reserve(t, testenv.RocketMQ)
 		second.Configure(fmt.Sprintf(strictBroker, cert, key) +
-			"brokerName=broker-b\nnamesrvAddr=" + strings.TrimPrefix(server.URL(), "rocketmq://"))
+			"brokerName=broker-b\nbrokerClusterName=Second\nnamesrvAddr=" + strings.TrimPrefix(server.URL(), "rocketmq://"))
 		second.Start()
+		eventually(t, "the second broker to register", func() bool {
+			probe, err := adapters.Open(t.Context(), tg.Config(with("cluster", "Second")), tg.Driver)
+			return err == nil && probe.Close() == nil
+		})
 		broker := tg.Open(t, with("queues", "1"))
 		topic := adaptertest.Topic(t, broker, group)
 		sent := adaptertest.Numbered(20, 20)
@@ -125,11 +129,20 @@ func TestStrictCluster(t *testing.T) {
 		}
 		assert.Equal(t, map[string]int{"broker-a/0": 10, "broker-b/0": 10}, queues)
 
+		onSecond := adaptertest.Topic(t, tg.Open(t, with("cluster", "Second")))
+		require.NoError(t, broker.Declare(t.Context(), onSecond))
+
 		second.Kill()
 		eventually(t, "the first broker to take over", func() bool {
 			return broker.Publisher().Publish(topic, sent...) == nil
 		})
 		assert.ElementsMatch(t, sent.IDs(), adaptertest.FirstArrivals(t, messages, len(sent)))
+
+		// Made again on the first broker, its keys would move for good.
+		eventually(t, "a refusal to make the topic again", func() bool {
+			err := broker.Declare(t.Context(), onSecond)
+			return err != nil && strings.Contains(err.Error(), "its broker broker-b is down")
+		})
 	})
 }
 

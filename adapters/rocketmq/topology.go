@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,8 +31,13 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 }
 
 // lookUp returns the route of a topic, given by the broker's name.
-func (c *conn) lookUp(ctx context.Context, topic string, create bool) (remoting.Route, error) {
-	route, err := c.admin.Route(ctx, topic)
+func (c *conn) lookUp(ctx context.Context, topic string, create bool) (route remoting.Route, err error) {
+	defer func() {
+		if err == nil && len(route.Masters) > 0 {
+			c.homes.Store(topic, route.Masters)
+		}
+	}()
+	route, err = c.admin.Route(ctx, topic)
 	if !remoting.HasCode(err, remoting.CodeNoTopic) {
 		return route, err
 	}
@@ -49,19 +55,28 @@ func (c *conn) lookUp(ctx context.Context, topic string, create bool) (remoting.
 	}
 }
 
+// createTopic leaves alone a topic that only seems to be missing: a name server
+// forgets those of a broker that is down or has just restarted. To create one
+// again would change its queues, and so strand messages or move its keys.
 func (c *conn) createTopic(ctx context.Context, topic string) error {
 	brokers, err := c.brokers(ctx)
 	if err != nil {
 		return err
 	}
-	for _, b := range brokers {
-		// A name server forgets the topics of a broker that restarts. To create one
-		// again would overwrite its number of queues, and strand messages.
-		exists, err := c.admin.HasTopic(ctx, b.Addr, topic)
-		if err == nil && !exists {
-			err = c.admin.CreateTopic(ctx, b.Addr, topic, c.cfg.queues)
+	value, _ := c.homes.Load(topic)
+	homes, _ := value.(map[string]string)
+	for name := range homes {
+		if !slices.ContainsFunc(brokers, func(b remoting.Broker) bool { return b.Name == name }) {
+			return fmt.Errorf("its broker %s is down", name)
 		}
-		if err != nil {
+	}
+	for _, b := range brokers {
+		if exists, err := c.admin.HasTopic(ctx, b.Addr, topic); exists || err != nil {
+			return err
+		}
+	}
+	for _, b := range brokers {
+		if err := c.admin.CreateTopic(ctx, b.Addr, topic, c.cfg.queues); err != nil {
 			return err
 		}
 	}
@@ -101,6 +116,11 @@ func (c *conn) publishRoute(ctx context.Context, topic string) (remoting.Route, 
 	cached, _ := value.(cachedRoute)
 	if time.Now().Before(cached.expires) {
 		return cached.Route, nil
+	}
+	if known { // the send needs time too, if no name server answers
+		var cancel context.CancelFunc
+		ctx, cancel = remoting.ShareDeadline(ctx, 2)
+		defer cancel()
 	}
 	route, err := c.lookUp(ctx, topic, c.cfg.AutoCreate)
 	switch {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
@@ -124,7 +125,9 @@ func (c *Client) askNameServer(ctx context.Context, req Command) (*Command, erro
 	var errs []error
 	for n := range c.cfg.NameServers {
 		i := (first + n) % len(c.cfg.NameServers)
-		res, err := c.call(ctx, c.cfg.NameServers[i], req)
+		limited, cancel := ShareDeadline(ctx, len(c.cfg.NameServers)-n)
+		res, err := c.call(limited, c.cfg.NameServers[i], req)
+		cancel()
 		if err == nil {
 			c.mu.Lock()
 			c.nameServer = i
@@ -137,6 +140,16 @@ func (c *Client) askNameServer(ctx context.Context, req Command) (*Command, erro
 		return nil, errors.New("no name server is configured")
 	}
 	return nil, errors.Join(errs...)
+}
+
+// ShareDeadline gives the first of some steps an even share of the time that ctx
+// has left, so that a silent server cannot use up that of the others.
+func ShareDeadline(ctx context.Context, steps int) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)/time.Duration(steps))
 }
 
 // The servers write the keys of a map of numbers without quotes.
