@@ -31,7 +31,8 @@ func outputOf(t *testing.T, input *message.Message, output func(*message.Message
 
 func TestTwoServicesWithOneHandlerNameGiveTheirOutputsDifferentIDs(t *testing.T) {
 	notice := func(*message.Message) *message.Message { return message.NewMessage("", nil) }
-	require.NotEqual(t, id(outputOf(t, order("A"), notice)), id(outputOf(t, order("A"), notice)))
+	first, second := outputOf(t, order("A"), notice), outputOf(t, order("A"), notice)
+	require.NotEqual(t, id(first), id(second))
 }
 
 func TestATaskThatPutsItselfOffIsANewTask(t *testing.T) {

@@ -60,7 +60,8 @@ const (
 	marked
 )
 
-func glance(conn dbconn.Conn) (state txState) {
+func glance(conn dbconn.Conn) txState {
+	state := unknown
 	_ = conn.Raw(func(driverConn any) error {
 		c, ok := driverConn.(interface{ Conn() *pgx.Conn })
 		if !ok {
