@@ -172,12 +172,12 @@ func (g *group) leave() {
 }
 
 func (g *group) finish(outcomes []engine.Outcome, err error) {
-	leaked := g.noteLeak(err)
+	leak := g.noteLeak(err)
 	half := len(g.members) / 2
 	switch {
 	case g.abandoned:
 		if g.running >= 0 {
-			dismiss(g.members[g.running:][:1], verdict{alone: !leaked, err: err})
+			dismiss(g.members[g.running:][:1], verdict{alone: leak == nil, err: err})
 		}
 	case err == nil:
 		if g.rounds > 0 {
@@ -188,12 +188,10 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 		for i := range g.members {
 			dismiss(g.members[i:i+1], verdict{outcome: outcomes[i]})
 		}
-	case leaked && g.broke:
-		// The others wrote only inside the transaction. If that committed, their records will say so.
-		g.disown()
+	case leak != nil && leak.Unclaimed && g.broke: // the others wrote only inside the transaction
 		g.requeue(g.members[:g.running], g.members[g.running+1:])
 		dismiss(g.members[g.running:][:1], verdict{err: err})
-	case leaked:
+	case leak != nil:
 		dismiss(g.members, verdict{err: err})
 	case g.ctx.Err() != nil: // a member's context ended
 		g.disown()
@@ -212,8 +210,8 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 }
 
 // noteLeak ends grouping for a handler that has committed part of a transaction.
-func (gr *grouper) noteLeak(err error) bool {
-	_, leaked := errors.AsType[*engine.LeakError](err)
+func (gr *grouper) noteLeak(err error) *engine.LeakError {
+	leak, leaked := errors.AsType[*engine.LeakError](err)
 	gr.pacer.off = gr.pacer.off || leaked
-	return leaked
+	return leak
 }

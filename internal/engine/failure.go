@@ -71,7 +71,7 @@ var (
 )
 
 // ErrStranded explains the outcome [Stranded].
-var ErrStranded = oncemill.Permanent(&LeakError{broken(errCommittedEarly).Error()})
+var ErrStranded = oncemill.Permanent(&LeakError{text: broken(errCommittedEarly).Error()})
 
 func broken(how error) error { return fmt.Errorf("%w: %w", oncemill.ErrBrokenTx, how) }
 
@@ -106,7 +106,7 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 	case f.leaked:
 		// Another run would repeat what leaked, or be skipped as a duplicate, so
 		// no cause may show through that asks for one.
-		return false, oncemill.Permanent(&LeakError{f.err.Error()})
+		return false, oncemill.Permanent(&LeakError{text: f.err.Error(), Unclaimed: !committed && probeErr == nil})
 	case probeErr != nil:
 		return false, Unavailable(errors.Join(f.err, probeErr))
 	case class == dialect.Outage:
@@ -130,7 +130,11 @@ func (e *Engine) explainClaim(ctx context.Context, err error) error {
 }
 
 // LeakError means that part of a failed transaction's work may have committed.
-type LeakError struct{ text string }
+type LeakError struct {
+	text string
+	// Unclaimed is set if the records are known not to have committed.
+	Unclaimed bool
+}
 
 func (e *LeakError) Error() string { return e.text }
 func (e *LeakError) Unwrap() error { return oncemill.ErrBrokenTx }
