@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"testing"
@@ -44,6 +45,27 @@ func TestRepeatsParkedWithoutTheirKeyAreStillAppliedOnce(t *testing.T) {
 	f.mustAck(t, append(r.replayAll(), order("A"))...)
 	require.Equal(t, map[string]int{"A": 1, "T": 2}, r.Ledger())
 	require.Empty(t, r.deadLetters())
+}
+
+// The relay writes the stand-in into the headers that a replay lacks.
+func TestAStandInHidesNoKeyFromAMendedExtractor(t *testing.T) {
+	for _, header := range []string{oncemill.MetadataBizID, oncemill.MetadataKey} {
+		t.Run(header, func(t *testing.T) {
+			var mended atomic.Bool
+			r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{MaxAttempts: 1, ID: func(msg *message.Message) (string, error) {
+				if !mended.Load() {
+					return "", errHandler
+				}
+				return cmp.Or(msg.Metadata[header], string(msg.Payload)), nil
+			}})
+			f := r.serve(func(msg *message.Message) error { return r.Effect(msg.Context(), "A") })
+			msg := message.NewMessage("u", []byte("A"))
+			f.mustAck(t, msg, msg)
+			mended.Store(true)
+			f.mustAck(t, append(r.replayAll(), msg)...)
+			require.Equal(t, testdb.Once("A"), r.Ledger())
+		})
+	}
 }
 
 func TestAnotherDatabasesReplayIsSkipped(t *testing.T) {
