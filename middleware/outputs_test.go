@@ -46,3 +46,29 @@ func TestATaskThatPutsItselfOffIsANewTask(t *testing.T) {
 	})
 	require.Equal(t, strconv.FormatInt(later.UnixMilli(), 10), again.Metadata[oncemill.MetadataExecuteTime])
 }
+
+// Watermill's header has whole seconds, so both runs may fall in one.
+func TestATaskThatPutsItselfOffWithinItsSecondIsANewTask(t *testing.T) {
+	second := time.Now().Truncate(time.Second)
+	task := order("A")
+	task.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(second.UnixMilli(), 10))
+	again := outputOf(t, task, func(msg *message.Message) *message.Message {
+		msg = msg.Copy()
+		delay.Message(msg, delay.Until(second.Add(900*time.Millisecond)))
+		return msg
+	})
+	require.NotEqual(t, task.Metadata[oncemill.MetadataExecuteTime], again.Metadata[oncemill.MetadataExecuteTime])
+}
+
+// A copy that waited again would be overtaken within its key.
+func TestADelayIsServedOnce(t *testing.T) {
+	task := outputOf(t, order("A"), func(*message.Message) *message.Message {
+		msg := order("B")
+		delay.Message(msg, delay.For(time.Hour))
+		return msg
+	})
+	require.NotContains(t, task.Metadata, delay.DelayedForKey)
+	require.NotContains(t, task.Metadata, delay.DelayedUntilKey)
+	forwarded := outputOf(t, task, (*message.Message).Copy)
+	require.Equal(t, task.Metadata[oncemill.MetadataExecuteTime], forwarded.Metadata[oncemill.MetadataExecuteTime])
+}

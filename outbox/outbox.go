@@ -140,6 +140,7 @@ func (o *Outbox) row(topic string, msg *message.Message) (outboxdb.Row, error) {
 	if err != nil {
 		return outboxdb.Row{}, err
 	}
+	s.takeDelay()
 	o.engine.Observe(s.Context(), oncemill.Event{Kind: oncemill.EventEnqueue, Key: s.identity, Topic: topic, Message: s.Message, Count: 1})
 	metadataBytes := 0
 	for name, value := range s.Metadata {

@@ -24,9 +24,9 @@ func (s *stamped) schedule() error {
 	if err != nil {
 		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
 	}
-	if until > executeTime && (executeTime == 0 || s.inherited(executeTime)) {
-		executeTime = until
-		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(until, 10))
+	if until > 0 && (executeTime == 0 || s.inherited(executeTime)) {
+		executeTime = min(max(until, executeTime+1), wire.MaxExecuteTime)
+		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(executeTime, 10))
 	}
 	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, due), wire.MaxExecuteTime)
 	return nil
@@ -37,6 +37,13 @@ func (s *stamped) schedule() error {
 func (s *stamped) inherited(executeTime int64) bool {
 	scope, err := engine.ScopeFrom(s.Context())
 	return err == nil && scope.Key.ExecuteTime == executeTime
+}
+
+// takeDelay removes a delay that the outbox will serve. Left in, it would delay
+// a handler's copy of the message again.
+func (s *stamped) takeDelay() {
+	delete(s.Metadata, delay.DelayedForKey)
+	delete(s.Metadata, delay.DelayedUntilKey)
 }
 
 // readDelay returns the time that Watermill's delay metadata names, and when the
