@@ -53,7 +53,7 @@ run it again once the old consumer has stopped.`,
 	f.StringVar(&o.bizType, "biz-type", "", "one `TYPE` for all keys; messages without a bizType have their topic as one")
 	f.StringVar(&o.mapping.TimeColumn, "time-column", "", "the `COLUMN` of executeTimes, in Unix milliseconds")
 	f.StringArrayVar(&o.where, "where", nil, "take only rows with `COLUMN=VALUE`; repeat it for more columns")
-	f.StringArrayVar(&o.mapping.Ignore, "ignore-column", nil, "leave a key or status `COLUMN` out on purpose")
+	f.StringSliceVar(&o.mapping.Ignore, "ignore-column", nil, "leave these `COLUMNS`, separated by commas, out on purpose")
 	f.BoolVar(&o.skipInvalid, "skip-invalid", false, "pass over rows that give no usable key")
 	o.addFlags(cmd)
 	_ = cmd.MarkFlagRequired("table")
@@ -111,9 +111,10 @@ func (a *app) survey(ctx context.Context, o importFlags) (*handmade.Import, erro
 		if !ok {
 			return nil, usagef("--where %q is not COLUMN=VALUE", condition)
 		}
-		column = strings.ToLower(column)
-		if _, repeated := m.Where[column]; repeated {
-			return nil, usagef("--where names %q twice: import once for each value", column)
+		for earlier := range m.Where {
+			if strings.EqualFold(earlier, column) {
+				return nil, usagef("--where names %q twice: import once for each value", column)
+			}
 		}
 		m.Where[column] = value
 	}

@@ -63,7 +63,8 @@ func TestImportFromAnotherDatabase(t *testing.T) {
 		old.MustExec("CREATE TABLE tasks (order_no BIGINT, run_ms BIGINT, run_at TIMESTAMP NULL, code CHAR(8))")
 		old.MustExec("INSERT INTO tasks (order_no, run_ms, code) VALUES (9007199254740993, 5, 'ab'), (9007199254740993, 5, 'ab'), (7, NULL, 'ab')")
 		line := func(more string) []string {
-			return append(strings.Fields("import --yes --table tasks --consumer stock --biz-type orders "+more), "--from", old.URL)
+			return append(strings.Fields("import --yes --table tasks --consumer stock --biz-type orders "+
+				"--ignore-column order_no,run_ms,run_at,code "+more), "--from", old.URL)
 		}
 		assert.Contains(t, c.exits(exitFailed, line("--id-column order_no --time-column run_at")...).err, "Unix milliseconds")
 		assert.EqualValues(t, 2, c.json(exitOK, line("--id-column order_no --time-column run_ms")...)["imported"])
@@ -84,9 +85,44 @@ func TestImportWarnsOfIDsThatMySQLMayHaveChanged(t *testing.T) {
 	db.MustExec("CREATE TABLE old (short VARCHAR(4) CHARACTER SET latin1, padded BINARY(8), exact VARBINARY(8))")
 	db.MustExec("INSERT IGNORE INTO old VALUES ('A-1042', 'A-1042', 'A-1042')")
 	warnings := func(column string) string {
-		return fmt.Sprint(on(t, db).json(exitOK, "import", "--dry-run", "--table=old", "--consumer=stock", "--biz-type=orders", "--id-column", column)["warnings"])
+		return fmt.Sprint(on(t, db).json(exitOK, "import", "--dry-run", "--table=old", "--consumer=stock", "--biz-type=orders",
+			"--ignore-column=short,padded,exact", "--id-column", column)["warnings"])
 	}
 	assert.Regexp(t, "if one was cut.*ignores case", warnings("short"))
 	assert.Contains(t, warnings("padded"), "pads them with NUL")
 	assert.Equal(t, "[]", warnings("exact"))
+}
+
+func TestImportTakesNoRowThatAColumnSetsApart(t *testing.T) {
+	t.Parallel()
+	const shared = "CREATE TABLE inbox (consumer VARCHAR(8), biz_id VARCHAR(8)); "
+	for name, c := range map[string]struct{ kind, ddl, column string }{
+		"mixed case":     {testdb.Postgres, `CREATE TABLE inbox ("Status" text, biz_id text PRIMARY KEY)`, "Status"},
+		"no key":         {testdb.SQLite, shared + "CREATE INDEX k ON inbox (biz_id)", "consumer"},
+		"partial key":    {testdb.SQLite, shared + "CREATE UNIQUE INDEX k ON inbox (consumer, biz_id) WHERE biz_id <> ''", "consumer"},
+		"expression key": {testdb.Postgres, shared + "CREATE UNIQUE INDEX k ON inbox (consumer, lower(biz_id))", "consumer"},
+		"prefix key":     {testdb.MySQL, shared + "CREATE UNIQUE INDEX k ON inbox (consumer, biz_id(4))", "consumer"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := testdb.New(t, c.kind)
+			cli, st := on(t, db), db.Store(store.Config{})
+			for statement := range strings.SplitSeq(c.ddl+"; INSERT INTO inbox VALUES ('this', 'A'), ('other', 'B')", "; ") {
+				db.MustExec(statement)
+			}
+			line := strings.Fields("import --yes --table inbox --consumer stock --biz-type orders")
+			assert.Contains(t, cli.exits(exitFailed, line...).err, "--where "+c.column+"=VALUE")
+			cli.ok(append(line, "--where", c.column+"=this")...)
+			assert.False(t, apply(t, st, keyOf("stock", "A")))
+			assert.True(t, apply(t, st, keyOf("stock", "B")))
+		})
+	}
+}
+
+func TestImportWarnsOfKeysWithNoType(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t, testdb.SQLite)
+	db.MustExec("CREATE TABLE inbox (biz_type text, biz_id text PRIMARY KEY)")
+	db.MustExec("INSERT INTO inbox VALUES ('orders', 'A'), (NULL, 'B'), ('', 'C')")
+	assert.Contains(t, on(t, db).ok("import", "--dry-run", "--table=inbox", "--consumer=stock"), "Warning: 2 keys with no bizType")
 }

@@ -50,7 +50,7 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 		return nil, err
 	}
 	im := &Import{reader: r, Samples: []Sample{}, Faults: []plain.Text{}, Warnings: []plain.Text{}}
-	var full int64
+	var full, untyped int64
 	width := t.width()
 	err = r.each(ctx, func(key oncemill.Key, fault error) error {
 		im.Rows++
@@ -66,10 +66,17 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 		if len(key.BizID) == width || utf8.RuneCountInString(key.BizID) == width {
 			full++
 		}
+		if key.BizType == "" {
+			untyped++
+		}
 		return nil
 	})
 	if err != nil {
 		return nil, err
+	}
+	if untyped > 0 {
+		im.Warnings = append(im.Warnings, plain.Text(plain.Count(untyped, "key")+" with no bizType, which no routed message matches: "+
+			"it has its topic as a type, and would be applied again. Fill the column, or use --biz-type"))
 	}
 	if full > 0 && t.is("mysql") {
 		im.Warnings = append(im.Warnings, plain.Text(fmt.Sprintf("%s as long as %s allows: if one was cut, "+

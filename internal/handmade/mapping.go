@@ -72,14 +72,21 @@ func (t *Table) reader(m Mapping) (*reader, error) {
 // import another consumer's keys, or unfinished work, as applied, and their
 // messages would be skipped.
 func (r *reader) checkCovered() error {
-	for _, column := range append(r.keyColumns(), "status", "state") {
-		_, exists := r.shape.Columns[column]
-		if exists && !slices.Contains(r.columns, column) && !slices.ContainsFunc(r.Ignore, func(c string) bool { return strings.EqualFold(c, column) }) {
-			return fmt.Errorf("column %s may set rows apart that would all be imported as applied: choose rows with --where %[1]s=VALUE, "+
-				"map it with --type-column or --time-column, or pass --ignore-column %[1]s", column)
+	key := r.keyColumns()
+	var dropped []string
+	for _, column := range slices.Sorted(maps.Keys(r.shape.Columns)) {
+		named := func(name string) bool { return strings.EqualFold(name, column) }
+		// With no whole unique key to go by, any column may be part of the identity.
+		matters := len(key) == 0 || slices.Contains(key, column) || named("status") || named("state")
+		if matters && !slices.Contains(r.columns, column) && !slices.ContainsFunc(r.Ignore, named) {
+			dropped = append(dropped, column)
 		}
 	}
-	return nil
+	if len(dropped) == 0 {
+		return nil
+	}
+	return fmt.Errorf("rows that differ in %s would all be imported as applied: for each such column, choose rows as with --where %s=VALUE, "+
+		"map it with --type-column or --time-column, or name it in --ignore-column", strings.Join(dropped, ", "), dropped[0])
 }
 
 // query neither filters nor removes repeats, because the database would do so
