@@ -182,3 +182,32 @@ func TestGORMCannotEndTheStoresTransaction(t *testing.T) {
 		require.Equal(t, testdb.Once("nested", "begun", "prepared", "outside"), db.Ledger())
 	}, testdb.Postgres, testdb.MySQL)
 }
+
+func TestAnInnerGORMTransactionThatFailsLeavesNothing(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		st := db.Store(store.Config{})
+		for _, prepare := range []bool{false, true} {
+			base := openGORM(db, prepare)
+			base.DisableNestedTransaction = true
+			require.NoError(t, st.InTx(t.Context(), func(ctx context.Context) error {
+				add := func(tx *gorm.DB, text string) { require.NoError(t, tx.Create(ledger{[]byte(text)}).Error) }
+				session := func() (*gorm.DB, context.CancelFunc) {
+					step, cancel := context.WithCancel(ctx)
+					return must(gormtx.From(ctx, base)).WithContext(step), cancel
+				}
+				inner, cancel := session()
+				require.Error(t, inner.Transaction(func(tx *gorm.DB) error { add(tx, "failed"); return errRollBack }))
+				require.Error(t, inner.Transaction(func(tx *gorm.DB) error { add(tx, "expired"); cancel(); return errRollBack }))
+				for name, end := range map[string]func(*gorm.DB) *gorm.DB{"rolled back": (*gorm.DB).Rollback, "not committed": (*gorm.DB).Commit} {
+					inner, cancel = session()
+					begun := inner.Begin()
+					add(begun, name)
+					cancel()
+					require.Equal(t, name == "not committed", end(begun).Error != nil)
+				}
+				return nil
+			}))
+			require.Empty(t, db.Ledger())
+		}
+	}, testdb.Postgres, testdb.MySQL)
+}

@@ -26,7 +26,8 @@ func From(ctx context.Context, db *gorm.DB) (*gorm.DB, error) {
 	}
 	// With a context, Session copies the statement as well as the config.
 	session := db.Session(&gorm.Session{Context: ctx, NewDB: true, SkipDefaultTransaction: true})
-	pool := &guarded{tx} // GORM takes every pool for a pointer
+	session.DisableNestedTransaction = false // or a Transaction that fails would keep its writes
+	pool := &guarded{tx}                     // GORM takes every pool for a pointer
 	session.ConnPool, session.Statement.ConnPool = pool, pool
 	return session, nil
 }

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"strconv"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"gorm.io/gorm"
 )
@@ -20,6 +22,23 @@ var errNotYours = errors.New("gormtx: only the store ends its transaction: retur
 
 func (guarded) Commit() error   { return errNotYours }
 func (guarded) Rollback() error { return errNotYours }
+
+// undoLimit bounds a rollback to a savepoint. Past it the driver cuts the
+// connection, which undoes everything.
+const undoLimit = time.Minute
+
+// ExecContext rolls back to a savepoint even once ctx has ended. GORM drops that
+// statement's error, and the store would commit what it failed to undo.
+func (g guarded) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if strings.HasPrefix(query, undo) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
+		defer cancel()
+	}
+	return g.Tx.ExecContext(ctx, query, args...)
+}
+
+const undo, release = "ROLLBACK TO ", "RELEASE "
 
 var savepoints atomic.Uint64
 
@@ -38,8 +57,8 @@ type savepoint struct {
 	ended atomic.Bool
 }
 
-func (s *savepoint) Commit() error   { return s.end("RELEASE ") }
-func (s *savepoint) Rollback() error { return s.end("ROLLBACK TO ") }
+func (s *savepoint) Commit() error   { return s.end(release) }
+func (s *savepoint) Rollback() error { return s.end(undo) }
 
 // end does nothing the second time, so that a deferred Rollback is harmless.
 func (s *savepoint) end(verb string) error {
@@ -47,5 +66,8 @@ func (s *savepoint) end(verb string) error {
 		return sql.ErrTxDone
 	}
 	_, err := s.ExecContext(s.ctx, verb+s.name)
+	if err != nil && verb == release { // a commit that fails keeps nothing
+		_, _ = s.ExecContext(s.ctx, undo+s.name)
+	}
 	return err
 }
