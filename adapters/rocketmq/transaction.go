@@ -85,7 +85,8 @@ func (p *TxProducer) Publish(ctx context.Context, topic string, msg *message.Mes
 }
 
 // ErrOutcomeUnknown means that the database was lost before it said whether a
-// transaction committed. The message still follows the transaction.
+// transaction committed, or that its function committed a part of it. The message
+// still follows the transaction.
 var ErrOutcomeUnknown = errors.New("rocketmq: the transaction's outcome is unknown")
 
 func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Message, fn func(context.Context) error) error {
@@ -113,22 +114,25 @@ func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Mes
 	_, err = p.ledger.Once(ctx, txKey(id), fn)
 	// The outcome must be told even if the caller has given up, and apart from any transaction in ctx.
 	ctx = context.Background()
-	if err != nil {
+	committed := err == nil
+	if !committed {
 		// An error does not prove a rollback: the answer to a commit can be lost.
-		committed, settleErr := settle(ctx, p.ledger, id, p.conn.cfg.PublishTimeout)
-		if settleErr != nil {
+		var settleErr error
+		switch committed, settleErr = settle(ctx, p.ledger, id, p.conn.cfg.PublishTimeout); {
+		case settleErr != nil:
 			return fmt.Errorf("%w: %w", ErrOutcomeUnknown, errors.Join(err, settleErr))
-		}
-		if committed {
+		case committed && errors.Is(err, oncemill.ErrBrokenTx):
+			err = fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
+		case committed:
 			err = nil
 		}
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, p.conn.cfg.PublishTimeout)
 	defer cancel()
-	if endErr := p.conn.admin.EndTransaction(ctx, half, err == nil); endErr != nil {
+	if endErr := p.conn.admin.EndTransaction(ctx, half, committed); endErr != nil {
 		p.conn.cfg.Logger.Warn("rocketmq: cannot end a transaction; the broker will check back",
-			"topic", topic, "committed", err == nil, "error", endErr)
+			"topic", topic, "committed", committed, "error", endErr)
 	}
 	return err
 }

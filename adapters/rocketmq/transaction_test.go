@@ -116,6 +116,7 @@ func TestTransactions(t *testing.T) {
 		run("CheckBackWaitsForTheTransaction", kind, testSlowTransaction)
 	}
 	run("CommitAndRollback", testdb.Postgres, testCommitAndRollback)
+	run("EarlyCommit", testdb.Postgres, testEarlyCommit)
 	run("LostAnswers", testdb.SQLite, testLostAnswers)
 	run("BadCalls", testdb.SQLite, testBadCalls)
 	running.Wait()
@@ -142,6 +143,15 @@ func testCommitAndRollback(t *testing.T, s *txScene) {
 	}
 	orders.Wait()
 	s.requireOnly(want...)
+}
+
+func testEarlyCommit(t *testing.T, s *txScene) {
+	err := s.producer(s.store).Publish(t.Context(), s.topic, adaptertest.Keyed("A", "k"), func(ctx context.Context) error {
+		return errors.Join(s.db.Effect(ctx, "A"), testdb.EndTx(ctx, true), s.db.Effect(ctx, "too late"))
+	})
+	require.ErrorIs(t, err, oncemill.ErrBrokenTx)
+	require.ErrorIs(t, err, rocketmq.ErrOutcomeUnknown)
+	s.requireOnly("A")
 }
 
 func testKilledProducer(t *testing.T, s *txScene) {
