@@ -173,6 +173,11 @@ func (g *group) leave() {
 
 func (g *group) finish(outcomes []engine.Outcome, err error) {
 	leak := g.noteLeak(err)
+	if err != nil && !g.abandoned {
+		for _, m := range g.members {
+			m.noteUnchecked(err)
+		}
+	}
 	half := len(g.members) / 2
 	switch {
 	case g.abandoned:

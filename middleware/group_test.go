@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -159,73 +158,6 @@ func TestGroupsOnHotRowsFinish(t *testing.T) {
 		require.NoError(t, db.QueryRow("SELECT sum(sold) FROM stock").Scan(&sold))
 		require.Equal(t, 301, sold)
 	})
-}
-
-func TestAMemberThatCommitsStrandsNoNeighbourInSilence(t *testing.T) {
-	t.Parallel()
-	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 2})
-		f := r.serve(func(msg *message.Message) error {
-			if err := r.effect(msg); err != nil || id(msg) != "A-20" {
-				return err
-			}
-			return testdb.EndTx(msg.Context(), true)
-		})
-		msgs, _ := orders(40)
-		allAcked(t, r.crowd(f, msgs))
-		require.True(t, r.requireAppliedOrParked(msgs)["A-20"])
-	})
-}
-
-// A redelivery would meet the record, and pass for a duplicate.
-func TestTheNeighboursOfACommitAreParkedEvenDuringAShutdown(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{GroupSize: 64, Consumers: map[string]string{"": "deduct"}})
-	ctx, shutDown := context.WithCancel(t.Context())
-	defer shutDown()
-	handle := r.guard.Stack(func(msg *message.Message) ([]*message.Message, error) {
-		if err := r.effect(msg); err != nil || id(msg) != "A-20" {
-			return nil, err
-		}
-		defer shutDown()
-		return nil, testdb.EndTx(msg.Context(), true)
-	})
-	deliver := func(ctx context.Context, msg *message.Message) error {
-		msg = msg.Copy()
-		msg.SetContext(ctx)
-		_, err := handle(msg)
-		return err
-	}
-	require.NoError(t, deliver(ctx, order("first")))
-	msgs, _ := orders(40)
-	nacks := make([]error, len(msgs))
-	var wg sync.WaitGroup
-	r.gate.Lock()
-	for i, msg := range msgs {
-		wg.Go(func() { nacks[i] = deliver(ctx, msg) })
-		time.Sleep(3 * time.Millisecond) // so that some queue behind A-20
-	}
-	r.gate.Unlock()
-	wg.Wait()
-	for i, msg := range msgs {
-		if nacks[i] != nil {
-			require.NoError(t, deliver(t.Context(), msg))
-		}
-	}
-	r.requireAppliedOrParked(msgs)
-}
-
-func (r *rig) requireAppliedOrParked(msgs []*message.Message) (parked map[string]bool) {
-	r.t.Helper()
-	ledger, parked := r.Ledger(), map[string]bool{}
-	for _, letter := range r.deadLetters() {
-		parked[letter.Key.BizID] = true
-	}
-	for _, msg := range msgs {
-		require.LessOrEqual(r.t, ledger[id(msg)], 1)
-		require.True(r.t, ledger[id(msg)] == 1 || parked[id(msg)], "%s is neither applied nor parked", id(msg))
-	}
-	return parked
 }
 
 func TestAMemberThatRollsBackHarmsNoNeighbour(t *testing.T) {

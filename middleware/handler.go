@@ -59,7 +59,11 @@ func (h *handler) process(j *job) error {
 	if err := h.report(j, outcome, cached); err != nil || j.letter == nil {
 		return err
 	}
-	return engine.Unavailable(deadletter.Of(h.engine).Resolve(j.ctx, j.letter))
+	stranded, err := deadletter.Of(h.engine).Resolve(j.ctx, j.letter, outcome == engine.Applied)
+	if stranded {
+		return engine.ErrStranded
+	}
+	return engine.Unavailable(err)
 }
 
 // applyAlone also returns how long the handler took, without any wait for the database.
@@ -69,6 +73,7 @@ func (h *handler) applyAlone(j *job) (_ engine.Outcome, took time.Duration, _ er
 		return h.run(ctx, tx, []*job{j})
 	})
 	if err != nil {
+		j.noteUnchecked(err)
 		return 0, 0, err
 	}
 	return outcomes[0], took, nil

@@ -74,9 +74,16 @@ func clip(s string) string { return s[:min(len(s), oncemill.MaxTopicBytes)] }
 func (j *job) copyIn(ctx context.Context, tx *engine.Tx) *message.Message {
 	msg := j.msg.Copy()
 	msg.Payload = bytes.Clone(msg.Payload)
-	delete(msg.Metadata, wire.MetadataReplay)
+	wire.ForHandler(msg.Metadata)
 	msg.SetContext(tx.Enter(ctx, j.record.Key))
 	return msg
+}
+
+// noteUnchecked has the next claim find out whether the failed transaction committed.
+func (j *job) noteUnchecked(err error) {
+	if unchecked, ok := errors.AsType[*engine.UncheckedError](err); ok {
+		j.record.Abandoned = append(j.record.Abandoned, unchecked.Token)
+	}
 }
 
 func (j *job) attrs(more ...any) []any {

@@ -12,6 +12,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/store"
 )
 
 // outputOf returns what the relay sends once a handler, on a database of its own, has published to topic.
@@ -70,5 +71,37 @@ func TestADelayIsServedOnce(t *testing.T) {
 	require.NotContains(t, task.Metadata, delay.DelayedForKey)
 	require.NotContains(t, task.Metadata, delay.DelayedUntilKey)
 	forwarded := outputOf(t, task, (*message.Message).Copy)
-	require.Equal(t, task.Metadata[oncemill.MetadataExecuteTime], forwarded.Metadata[oncemill.MetadataExecuteTime])
+	require.Equal(t, task.Metadata, forwarded.Metadata)
+}
+
+func TestATaskPutsItselfOffThroughAnyPublisher(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
+	first := firstTime()
+	f := r.serve(func(msg *message.Message) error {
+		if !first("A") {
+			return r.effect(msg)
+		}
+		again := msg.Copy() // with no context
+		delay.Message(again, delay.For(time.Millisecond))
+		return r.box.Publisher(must(store.Tx(msg.Context()))).Publish(topic, again)
+	})
+	task := order("A")
+	task.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
+	f.mustAck(t, task)
+	sent := make(chan *message.Message, 1)
+	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	f.mustAck(t, <-sent)
+	require.Equal(t, testdb.Once("A"), r.Ledger())
+}
+
+func TestANewMessageKeepsAnExecuteTimeThatEqualsTheTasks(t *testing.T) {
+	task := order("A")
+	task.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
+	next := outputOf(t, task, func(*message.Message) *message.Message {
+		msg := order("close-the-day")
+		msg.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
+		delay.Message(msg, delay.For(time.Hour))
+		return msg
+	})
+	require.Equal(t, "1000", next.Metadata[oncemill.MetadataExecuteTime])
 }

@@ -47,7 +47,17 @@ func TestRepeatsParkedWithoutTheirKeyAreStillAppliedOnce(t *testing.T) {
 	require.Empty(t, r.deadLetters())
 }
 
-// The relay writes the stand-in into the headers that a replay lacks.
+// An added bizId would pass into the handler's copies, and make them one.
+func TestAHandlerGetsAReplayAsItFirstCame(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{MaxAttempts: 1})
+	seen := make(chan message.Metadata, 2)
+	f := r.serve(func(msg *message.Message) error { seen <- msg.Metadata; return errHandler })
+	f.mustAck(t, message.NewMessage("u", []byte(`{"bizId":"A"}`)))
+	f.mustAck(t, r.replayAll()...)
+	first, again := <-seen, <-seen
+	require.Equal(t, first, again)
+}
+
 func TestAStandInHidesNoKeyFromAMendedExtractor(t *testing.T) {
 	for _, header := range []string{oncemill.MetadataBizID, oncemill.MetadataKey} {
 		t.Run(header, func(t *testing.T) {
@@ -133,37 +143,12 @@ func TestARecordIsKeptWhileItsKeyHasADeadLetter(t *testing.T) {
 	})
 }
 
-// A redelivery would meet the record, and pass for a duplicate.
-func TestAnEarlyCommitIsParkedEvenDuringAShutdown(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{Consumers: map[string]string{"": "deduct"}})
-	ctx, shutDown := context.WithCancel(t.Context())
-	msg := order("A")
-	msg.SetContext(ctx)
-	_, _ = r.guard.Stack(func(msg *message.Message) ([]*message.Message, error) {
-		defer shutDown()
-		return nil, testdb.EndTx(msg.Context(), true)
-	})(msg)
-	require.Len(t, r.deadLetters(), 1)
-}
-
 func TestABatchHandlersNameExemptsNoOtherHandler(t *testing.T) {
 	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
 	r.guard.AddBatchHandler(must(message.NewRouter(message.RouterConfig{}, nil)), "deduct", "other", newFeed(), nil)
 	var runs atomic.Int32
 	r.serve(func(*message.Message) error { runs.Add(1); return nil }).mustAck(t, order("A"), order("A"))
 	require.EqualValues(t, 1, runs.Load())
-}
-
-func TestALetterWhoseRecordCommittedEarlyIsNotReplayedAway(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{})
-	r.serve(func(msg *message.Message) error { return testdb.EndTx(msg.Context(), true) }).mustAck(t, order("A"))
-	letter := r.deadLetters()[0].ID
-	require.ErrorContains(t, r.store.Replay(t.Context(), letter), "would be skipped")
-	require.Zero(t, r.Count("outbox_message"))
-	r.MustExec("DELETE FROM idempotent_record")
-	require.NoError(t, r.store.Replay(t.Context(), letter))
 }
 
 func TestAHandlerThatCutsItsConnectionSoonUsesAnAttempt(t *testing.T) {

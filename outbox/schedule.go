@@ -9,7 +9,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -24,19 +23,15 @@ func (s *stamped) schedule() error {
 	if err != nil {
 		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
 	}
-	if until > 0 && (executeTime == 0 || s.inherited(executeTime)) {
+	// Kept, the time in a copy of a running task would make it a duplicate of that task.
+	copied := s.Metadata[wire.MetadataTask] == s.Metadata[oncemill.MetadataExecuteTime]
+	delete(s.Metadata, wire.MetadataTask)
+	if until > 0 && (executeTime == 0 || copied) {
 		executeTime = min(max(until, executeTime+1), wire.MaxExecuteTime)
 		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(executeTime, 10))
 	}
 	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, due), wire.MaxExecuteTime)
 	return nil
-}
-
-// inherited reports whether executeTime is that of the task being handled, as in
-// a copy of its message. Kept, it would make the copy a duplicate of that task.
-func (s *stamped) inherited(executeTime int64) bool {
-	scope, err := engine.ScopeFrom(s.Context())
-	return err == nil && scope.Key.ExecuteTime == executeTime
 }
 
 // takeDelay removes a delay that the outbox will serve. Left in, it would delay

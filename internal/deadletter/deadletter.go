@@ -125,12 +125,22 @@ func (t Table) replayRow(p engine.Parked, letterKey []byte) outboxdb.Row {
 	}
 }
 
-// Resolve removes the letter, if any, whose replay has been applied.
-func (t Table) Resolve(ctx context.Context, letterKey []byte) error {
+// Resolve removes the letter, if any, whose replay was applied or was a duplicate.
+// A duplicate of a record that committed early shows nothing, so that letter stays.
+func (t Table) Resolve(ctx context.Context, letterKey []byte, applied bool) (stranded bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statementLimit)
 	defer cancel()
-	_, err := t.engine.Maintain(ctx, "DELETE FROM "+t.name+" WHERE letter_key = ?", letterKey)
-	return err
+	where, args := "letter_key = ?", []any{letterKey}
+	if !applied {
+		var letter engine.Parked
+		err := t.read(ctx, t.engine.Pool(), func(p engine.Parked, _ []byte) { letter = p }, where, args...)
+		if err != nil || letter.ID == 0 || letter.CommittedEarly() {
+			return letter.CommittedEarly(), err
+		}
+		where, args = where+" AND attempts = ?", append(args, letter.Attempts) // unless it is parked again meanwhile
+	}
+	_, err = t.engine.Maintain(ctx, "DELETE FROM "+t.name+" WHERE "+where, args...)
+	return false, err
 }
 
 // Discard removes a letter for good.

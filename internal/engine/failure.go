@@ -88,7 +88,8 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		limit = lastProbeLimit
 	}
 	committed, probeErr := e.committedBy(ctx, limit, claimed, token)
-	if committed {
+	// With no later claim to ask, a broken transaction is taken to have committed.
+	if committed || (probeErr != nil && (f.leaked || (stopping && errors.Is(f.err, oncemill.ErrBrokenTx)))) {
 		f.err, f.leaked = errors.Join(broken(errCommittedEarly), f.err), true
 	}
 	if stopping && !f.leaked {
@@ -108,7 +109,7 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		// no cause may show through that asks for one.
 		return false, oncemill.Permanent(&LeakError{text: f.err.Error(), Unclaimed: !committed && probeErr == nil})
 	case probeErr != nil:
-		return false, Unavailable(errors.Join(f.err, probeErr))
+		return false, Unavailable(&UncheckedError{errors.Join(f.err, probeErr), token})
 	case class == dialect.Outage:
 		return false, Unavailable(f.err)
 	}
@@ -139,6 +140,15 @@ type LeakError struct {
 func (e *LeakError) Error() string { return e.text }
 func (e *LeakError) Unwrap() error { return oncemill.ErrBrokenTx }
 
+// UncheckedError means that the database could not say whether failed work had
+// committed its transaction. Token belongs in Abandoned for the next claim.
+type UncheckedError struct {
+	error
+	Token int64
+}
+
+func (e *UncheckedError) Unwrap() error { return e.error }
+
 // committedBy reports whether the transaction with this token committed its claim.
 func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed []Record, token int64) (bool, error) {
 	if len(claimed) == 0 {
@@ -151,11 +161,14 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 	return found[key].token == token, err
 }
 
+// CommittedEarly reports whether a dead letter was parked for that reason.
+func (p Parked) CommittedEarly() bool { return strings.Contains(p.Error, strandedMark) }
+
 // RefuseStranded returns an error if a dead letter, parked with that error, was
 // committed early and still has its record. Its replay would be skipped as a
 // duplicate, and take the letter with it.
 func (e *Engine) RefuseStranded(ctx context.Context, q dbconn.Querier, letter Parked) error {
-	if !strings.Contains(letter.Error, strandedMark) {
+	if !letter.CommittedEarly() {
 		return nil
 	}
 	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(letter.Key.BizID), []Record{{Key: letter.Key}})

@@ -4,7 +4,6 @@ package identity
 
 import (
 	"cmp"
-	"maps"
 	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -51,10 +50,8 @@ func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 	id.Foreign = replay.Key.Consumer != r.Consumer || (r.Store != 0 && replay.Store != r.Store)
 	if !id.Foreign && strings.HasPrefix(id.Key.BizID, StandIn) {
 		// A mended extractor finds the key that the message's repeats have. The
-		// replay's own place in the broker must play no part in it, nor the
-		// stand-in that the relay has put in the headers that it lacked.
+		// replay's own place in the broker must play no part in it.
 		placeless := msg.Copy()
-		maps.DeleteFunc(placeless.Metadata, func(_, value string) bool { return value == id.Key.BizID })
 		placeless.SetContext(oncemill.WithDelivery(msg.Context(), oncemill.Delivery{Topic: topic, Offset: -1}))
 		if key, err := r.key(placeless, topic); err == nil {
 			id.Key = key

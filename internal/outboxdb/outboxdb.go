@@ -54,12 +54,14 @@ type Row struct {
 }
 
 // Message rebuilds the message. The columns fill in the headers that the
-// metadata lacks.
+// metadata lacks, except in a replay, which must arrive as it first did.
 func (r *Row) Message() (*message.Message, error) {
 	msg := message.NewMessage(r.MessageID, r.Payload)
 	var err error
 	msg.Metadata, err = wire.DecodeMetadata(r.Metadata)
-	wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, r.Key)
+	if msg.Metadata[wire.MetadataReplay] == "" {
+		wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, r.Key)
+	}
 	return msg, err
 }
 

@@ -60,6 +60,18 @@ func ExecuteTime(md message.Metadata) (int64, error) {
 	return ms, nil
 }
 
+// MetadataTask repeats the executeTime in the message that a handler gets, so
+// that a copy of it can be told from a new message that was given that time.
+const MetadataTask = "_oncemill_task"
+
+// ForHandler prepares the metadata of the copy that a handler gets.
+func ForHandler(md message.Metadata) {
+	delete(md, MetadataReplay)
+	if at := md[oncemill.MetadataExecuteTime]; at != "" {
+		md[MetadataTask] = at
+	}
+}
+
 // Digest returns a SHA-256 that tells any two keys apart: over the consumer,
 // type and id, each after its length, then the execute time, with numbers as 8
 // big-endian bytes. Stored ids derive from it, so it can never change.

@@ -81,7 +81,7 @@ func (g *Guard) call(ctx context.Context, msg *message.Message, h message.Handle
 	defer cancel()
 	own := msg.Copy()
 	own.Payload = bytes.Clone(own.Payload)
-	delete(own.Metadata, wire.MetadataReplay)
+	wire.ForHandler(own.Metadata)
 	own.SetContext(identity.UnderLease(ctx))
 	outputs, err := h(own)
 	return outputs, cmp.Or(err, wire.Nacked(own))
