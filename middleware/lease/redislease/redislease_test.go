@@ -30,7 +30,14 @@ func TestScripts(t *testing.T) {
 		return fence
 	}
 
+	var highest int64
+	for range 500 {
+		highest = acquire(claim, leasing.Acquired)
+		require.NoError(t, b.Release(ctx, claim))
+	}
+	require.NoError(t, client.Del(ctx, key).Err())
 	fence := acquire(claim, leasing.Acquired)
+	assert.Greater(t, fence, highest, "quick runs must not take a fence past the clock")
 	assert.Equal(t, fence, acquire(claim, leasing.Acquired), "the client may send a script twice")
 	assert.InDelta(t, 11, client.TTL(ctx, key).Val().Hours(), 0.4)
 	other := claim

@@ -17,12 +17,13 @@ end
 
 // acquire returns the fence, 0 for held or -1 for done. The client sends a
 // script again after a lost answer, so the holder may already be this one. The
-// clock keeps fences rising after Redis has forgotten a key.
+// clock keeps fences rising after Redis has forgotten a key: in microseconds,
+// which no sequence of runs can outpace.
 var acquire = redis.NewScript(preamble + `
 if done then return -1 end
 if holder ~= me then
 	if holder and tonumber(held_until) > now then return 0 end
-	fence = math.max((tonumber(fence) or 0) + 1, now)
+	fence = math.max((tonumber(fence) or 0) + 1, time[1] * 1000000 + time[2])
 	redis.call('HSET', key, 'holder', me, 'fence', fence)
 end
 extend()
