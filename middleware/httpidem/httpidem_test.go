@@ -27,7 +27,7 @@ func TestResponses(t *testing.T) {
 	eachDB(t, map[string]func(*testing.T, shop){
 		"replay": testReplay, "another request": testAnotherRequest, "statuses": testStatuses, "callers": testCallers,
 		"shared keys": testSharedKeys, "sizes": testSizes, "expiry": testExpiry, "optional key": testOptionalKey,
-		"parsed upload": testParsedUpload, "outbox": testOutbox,
+		"parsed upload": testParsedUpload, "drained body": testDrainedBody, "outbox": testOutbox,
 	})
 }
 
@@ -101,6 +101,14 @@ func testParsedUpload(t *testing.T, s shop) {
 	assert.True(t, replayed(upload("a.txt", "10 EUR")))
 	assertProblem(t, upload("a.txt", "99 EUR"), http.StatusUnprocessableEntity, "")
 	assertProblem(t, upload("b.txt", "10 EUR"), http.StatusUnprocessableEntity, "")
+}
+
+// Two requests would look alike, and the second get the first one's answer.
+func testDrainedBody(t *testing.T, s shop) {
+	r := request("drained", "10 EUR")
+	must(io.ReadAll(r.Body))
+	assertProblem(t, send(s.handler(t, httpidem.Config{}, created), r), http.StatusInternalServerError, "")
+	assert.Zero(t, s.effects("drained"))
 }
 
 func testOutbox(t *testing.T, s shop) {
