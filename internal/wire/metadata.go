@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -53,10 +54,22 @@ func DecodeMetadata(stored []byte) (message.Metadata, error) {
 			md[string(pair[0])] = string(pair[1])
 		}
 	case string(stored) != "null":
-		err = json.Unmarshal(stored, &md)
+		if err = json.Unmarshal(stored, &md); err == nil && replaced(stored, md) {
+			err = errors.New("it has a lone surrogate")
+		}
 	}
 	if err != nil {
 		return message.Metadata{}, fmt.Errorf("the metadata column is not a JSON object of strings: %w", err)
 	}
 	return md, nil
+}
+
+// replaced reports whether decoding gave more of U+FFFD than stored spells out.
+func replaced(stored []byte, md message.Metadata) bool {
+	const replacement = "\uFFFD"
+	decoded := 0
+	for name, value := range md {
+		decoded += strings.Count(name, replacement) + strings.Count(value, replacement)
+	}
+	return decoded > 0 && decoded > bytes.Count(stored, []byte(replacement))+bytes.Count(bytes.ToLower(stored), []byte(`\ufffd`))
 }

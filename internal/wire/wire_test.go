@@ -44,6 +44,15 @@ func FuzzMetadataRoundTrips(f *testing.F) {
 	})
 }
 
+// All of them decode to U+FFFD, so two ids would become one.
+func TestMetadataWithALoneSurrogateIsRefused(t *testing.T) {
+	_, err := wire.DecodeMetadata([]byte(`{"bizId": "A\ud800"}`))
+	require.ErrorContains(t, err, "surrogate")
+	md, err := wire.DecodeMetadata([]byte(`{"a": "\ud83d\ude00 \uFFFD \ufffd ` + "\uFFFD" + `"}`))
+	require.NoError(t, err)
+	require.Equal(t, "😀 \uFFFD \uFFFD \uFFFD", md["a"])
+}
+
 func FuzzDecodeMetadata(f *testing.F) {
 	for _, stored := range []string{``, `null`, ` {"a": "b"}`, `{"a": 1}`, `[["YQ==", "/w=="]]`, `[[]]`, "\xff"} {
 		f.Add([]byte(stored))
