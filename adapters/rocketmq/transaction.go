@@ -106,6 +106,10 @@ func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Mes
 	// The id names this attempt, not the business operation. Under a shared id, a
 	// later attempt's commit would publish the half message of one that rolled back.
 	id := rand.Text()
+	if msg.UUID == "" { // a check-back can repeat the message, and the guard needs an id to see that
+		msg = msg.CopyWithContext()
+		msg.UUID = id
+	}
 	half, err := p.sendHalf(ctx, topic, msg, id)
 	if err != nil {
 		return err

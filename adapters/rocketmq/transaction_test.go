@@ -117,6 +117,7 @@ func TestTransactions(t *testing.T) {
 	}
 	run("CommitAndRollback", testdb.Postgres, testCommitAndRollback)
 	run("EarlyCommit", testdb.Postgres, testEarlyCommit)
+	run("NoUUID", testdb.SQLite, testNoUUID)
 	run("LostAnswers", testdb.SQLite, testLostAnswers)
 	run("BadCalls", testdb.SQLite, testBadCalls)
 	running.Wait()
@@ -152,6 +153,14 @@ func testEarlyCommit(t *testing.T, s *txScene) {
 	require.ErrorIs(t, err, oncemill.ErrBrokenTx)
 	require.ErrorIs(t, err, rocketmq.ErrOutcomeUnknown)
 	s.requireOnly("A")
+}
+
+// The broker may publish it twice, and the guard needs an id to tell.
+func testNoUUID(t *testing.T, s *txScene) {
+	msg := message.NewMessage("", []byte("tea"))
+	require.NoError(t, s.producer(s.store).Publish(t.Context(), s.topic, msg, func(context.Context) error { return nil }))
+	require.NotEmpty(t, adaptertest.Receive(t, adaptertest.Subscribe(t, s.broker, s.topic, group)).UUID)
+	require.Empty(t, msg.UUID)
 }
 
 func testKilledProducer(t *testing.T, s *txScene) {
