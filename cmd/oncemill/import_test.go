@@ -119,10 +119,12 @@ func TestImportTakesNoRowThatAColumnSetsApart(t *testing.T) {
 	}
 }
 
-func TestImportWarnsOfKeysWithNoType(t *testing.T) {
+func TestImportWarnsOfKeysThatNoMessageWillMatch(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t, testdb.SQLite)
-	db.MustExec("CREATE TABLE inbox (biz_type text, biz_id text PRIMARY KEY)")
-	db.MustExec("INSERT INTO inbox VALUES ('orders', 'A'), (NULL, 'B'), ('', 'C')")
-	assert.Contains(t, on(t, db).ok("import", "--dry-run", "--table=inbox", "--consumer=stock"), "Warning: 2 keys with no bizType")
+	db.MustExec("CREATE TABLE inbox (biz_type text, biz_id text PRIMARY KEY, at int)")
+	db.MustExec("INSERT INTO inbox VALUES ('orders', 'A', 1790000000), (NULL, 'B', 1790000000000), ('', 'C', 0)")
+	out := on(t, db).ok("import", "--dry-run", "--table=inbox", "--consumer=stock", "--time-column=at")
+	assert.Contains(t, out, "Warning: 2 keys with no bizType")
+	assert.Contains(t, out, "Warning: 1 key with an executeTime before 1973")
 }

@@ -41,6 +41,8 @@ type Sample struct {
 const (
 	maxExamples = 3
 	chunkSize   = 1000
+	// year1973 is in Unix milliseconds, and above any time of today in seconds.
+	year1973 = 94_694_400_000
 )
 
 // Survey reads the whole table and writes nothing.
@@ -50,7 +52,7 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 		return nil, err
 	}
 	im := &Import{reader: r, Samples: []Sample{}, Faults: []plain.Text{}, Warnings: []plain.Text{}}
-	var full, untyped int64
+	var full, untyped, ancient int64
 	width := t.width()
 	err = r.each(ctx, func(key oncemill.Key, fault error) error {
 		im.Rows++
@@ -69,6 +71,9 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 		if key.BizType == "" {
 			untyped++
 		}
+		if key.ExecuteTime > 0 && key.ExecuteTime < year1973 {
+			ancient++
+		}
 		return nil
 	})
 	if err != nil {
@@ -77,6 +82,10 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 	if untyped > 0 {
 		im.Warnings = append(im.Warnings, plain.Text(plain.Count(untyped, "key")+" with no bizType, which no routed message matches: "+
 			"it has its topic as a type, and would be applied again. Fill the column, or use --biz-type"))
+	}
+	if ancient > 0 {
+		im.Warnings = append(im.Warnings, plain.Text(plain.Count(ancient, "key")+" with an executeTime before 1973: "+
+			"if the column holds seconds, fill another with the milliseconds that the messages carry"))
 	}
 	if full > 0 && t.is("mysql") {
 		im.Warnings = append(im.Warnings, plain.Text(fmt.Sprintf("%s as long as %s allows: if one was cut, "+
