@@ -62,7 +62,7 @@ func (gr *grouper) apply(j *job) (engine.Outcome, error) {
 	}
 	outcome, took, err := gr.handler.applyAlone(j)
 	gr.locked(func() {
-		gr.noteLeak(err)
+		_ = gr.noteLeak(err)
 		if err == nil && outcome == engine.Applied && gr.pacer.bypass() {
 			gr.pacer.committed(took)
 		}
