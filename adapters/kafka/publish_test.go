@@ -16,6 +16,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/kafka"
 	"github.com/oncemill/oncemill/internal/adaptertest"
 	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 func sized(id, key string, size int) *message.Message {
@@ -105,6 +106,12 @@ func TestCompactedTopic(t *testing.T) {
 	require.NoError(t, broker.Publisher().Publish(topic, empty))
 	got := adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, testenv.Name("group")))
 	assert.NotNil(t, got.Payload, "an empty payload became a tombstone")
+
+	// Another program's record has its key in no header, and so has its replay.
+	replay := message.NewMessage("replay", []byte("x"))
+	parked := oncemill.Key{Consumer: "stock", BizID: "A"}
+	replay.Metadata.Set(wire.MetadataReplay, wire.Replay{Key: parked, Topic: topic, Letter: []byte{1}}.Encode())
+	require.NoError(t, broker.Publisher().Publish(topic, replay))
 }
 
 func TestWhatKafkaCanNeverTakeIsPermanent(t *testing.T) {

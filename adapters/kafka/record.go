@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // recordFormat is the version of the record layout since Kafka 0.11.
@@ -45,6 +47,9 @@ func encode(topic string, msg *message.Message, limit int) (*sarama.ProducerMess
 	rec.Value = append(sarama.ByteEncoder{}, msg.Payload...)
 	if key := msg.Metadata.Get(oncemill.MetadataKey); key != "" {
 		rec.Key = sarama.StringEncoder(key)
+	} else if replay, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay]); ok {
+		// A compacted topic needs a key, and this one displaces no other record.
+		rec.Key = sarama.StringEncoder(hex.EncodeToString(replay.Letter))
 	}
 	if size := rec.ByteSize(recordFormat); size > limit {
 		return nil, driver.TooLarge("the record (see the option max_message_bytes)", size, limit)
