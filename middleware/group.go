@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -34,7 +35,9 @@ type group struct {
 	left, abandoned bool
 
 	rounds int
-	took   time.Duration
+	// fresh holds the indexes of the members that the last round claimed.
+	fresh []int
+	took  time.Duration
 	// broke is set if the transaction was whole before the running member, and not after it.
 	broke bool
 }
@@ -76,7 +79,7 @@ func (g *group) work(ctx context.Context, tx *engine.Tx, fresh []int) error {
 	if g.rounds++; g.rounds > 1 { // the store has started again, most likely after a deadlock
 		g.locked(g.pacer.clashed)
 	}
-	g.broke = false
+	g.fresh, g.broke = fresh, false
 	start := time.Now()
 	defer func() { g.took = time.Since(start) }()
 	if err := g.runHandlers(ctx, tx, fresh); err != nil {
@@ -197,7 +200,9 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 		g.requeue(g.members[:g.running], g.members[g.running+1:])
 		dismiss(g.members[g.running:][:1], verdict{err: err})
 	case leak != nil:
-		dismiss(g.members, verdict{err: err})
+		claimed, repeats := g.split()
+		g.requeue(repeats)
+		dismiss(claimed, verdict{err: err})
 	case g.ctx.Err() != nil: // a member's context ended
 		g.disown()
 		g.requeue(g.members)
@@ -212,6 +217,18 @@ func (g *group) finish(outcomes []engine.Outcome, err error) {
 	default:
 		g.requeue(g.members[:half], g.members[half:])
 	}
+}
+
+// split parts the members whose records the last round wrote from those that had one.
+func (g *group) split() (claimed, repeats []*member) {
+	for i, m := range g.members {
+		if _, fresh := slices.BinarySearch(g.fresh, i); fresh {
+			claimed = append(claimed, m)
+		} else {
+			repeats = append(repeats, m)
+		}
+	}
+	return claimed, repeats
 }
 
 // noteLeak ends grouping for a handler that has committed part of a transaction.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -104,6 +105,27 @@ func TestAMemberThatCommitsStrandsNoNeighbourInSilence(t *testing.T) {
 		allAcked(t, r.crowd(f, msgs))
 		require.True(t, r.requireAppliedOrParked(msgs)["A-20"])
 	})
+}
+
+// Their letters would tell an operator to finish work that is done.
+func TestAMemberThatCommitsParksNoDuplicate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{GroupSize: 64})
+	f := r.serve(func(msg *message.Message) error {
+		if err := r.effect(msg); err != nil || id(msg) != "bad" {
+			return err
+		}
+		return testdb.EndTx(msg.Context(), true)
+	})
+	msgs, _ := orders(40)
+	lead, repeats := msgs[:10], msgs[10:]
+	f.mustAck(t, repeats...)
+	allAcked(t, r.crowd(f, slices.Concat(lead, repeats[:15], []*message.Message{order("bad")}, repeats[15:])))
+	parked := r.requireAppliedOrParked(lead)
+	require.True(t, parked["bad"])
+	for _, msg := range repeats {
+		require.False(t, parked[id(msg)], id(msg))
+	}
 }
 
 // A redelivery would meet the record, and pass for a duplicate.
