@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"context"
 	"strconv"
 	"testing"
 	"time"
@@ -104,4 +105,18 @@ func TestANewMessageKeepsAnExecuteTimeThatEqualsTheTasks(t *testing.T) {
 		return msg
 	})
 	require.Equal(t, "1000", next.Metadata[oncemill.MetadataExecuteTime])
+}
+
+func TestATaskPutsItselfOffUnderOnce(t *testing.T) {
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{})
+	must(r.store.Once(t.Context(), oncemill.Key{Consumer: "poll", BizID: "A", ExecuteTime: 1000}, func(ctx context.Context) error {
+		again := order("A")
+		again.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
+		again.SetContext(ctx)
+		delay.Message(again, delay.For(time.Millisecond))
+		return r.box.Publish(topic, again)
+	}))
+	sent := make(chan *message.Message, 1)
+	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	require.NotEqual(t, "1000", (<-sent).Metadata[oncemill.MetadataExecuteTime])
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -23,15 +24,23 @@ func (s *stamped) schedule() error {
 	if err != nil {
 		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
 	}
-	// Kept, the time in a copy of a running task would make it a duplicate of that task.
-	copied := s.Metadata[wire.MetadataTask] == s.Metadata[oncemill.MetadataExecuteTime]
-	delete(s.Metadata, wire.MetadataTask)
-	if until > 0 && (executeTime == 0 || copied) {
+	defer delete(s.Metadata, wire.MetadataTask)
+	if until > 0 && (executeTime == 0 || s.copiesTask(executeTime)) {
 		executeTime = min(max(until, executeTime+1), wire.MaxExecuteTime)
 		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(executeTime, 10))
 	}
 	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, due), wire.MaxExecuteTime)
 	return nil
+}
+
+// copiesTask reports whether the message has the executeTime of the running task
+// because it is a copy of it. With that time, it would be skipped as a duplicate.
+func (s *stamped) copiesTask(executeTime int64) bool {
+	if s.Metadata[wire.MetadataTask] == s.Metadata[oncemill.MetadataExecuteTime] {
+		return true
+	}
+	scope, err := engine.ScopeFrom(s.Context()) // Store.Once has no message to mark
+	return err == nil && scope.Key.ExecuteTime == executeTime && scope.Key.BizID == s.identity.BizID
 }
 
 // takeDelay removes a delay that the outbox will serve. Left in, it would delay
