@@ -106,6 +106,7 @@ func testParsedUpload(t *testing.T, s shop) {
 // Two requests would look alike, and the second get the first one's answer.
 func testDrainedBody(t *testing.T, s shop) {
 	r := request("drained", "10 EUR")
+	require.NoError(t, r.ParseForm()) // which reads only a form
 	must(io.ReadAll(r.Body))
 	assertProblem(t, send(s.handler(t, httpidem.Config{}, created), r), http.StatusInternalServerError, "")
 	assert.Zero(t, s.effects("drained"))

@@ -29,7 +29,7 @@ func (g *Guard) read(w http.ResponseWriter, r *http.Request) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if key != nil && len(body) == 0 && r.ContentLength > 0 && r.PostForm == nil {
+	if key != nil && len(body) == 0 && r.ContentLength > 0 && len(r.PostForm) == 0 && r.MultipartForm == nil {
 		return nil, errors.New("httpidem: outer middleware has consumed the body, so requests cannot be told apart: have it restore r.Body")
 	}
 	fingerprint, err := fingerprintOf(r, body)
