@@ -194,19 +194,20 @@ func TestPagesOutliveTheDatabase(t *testing.T) {
 		s.run()
 		testdb.Await(t, "there are charts", func() bool { return strings.Contains(s.get("").body, "<rect") })
 
-		proxy.Cut()
-		r := s.do(http.MethodGet, "", "")
-		assert.Equal(t, http.StatusServiceUnavailable, r.status)
-		assert.Contains(t, r.body, "The store cannot be read")
-		assert.Contains(t, r.body, "<rect")
-		assert.NotContains(t, r.body, `id="pending"`, "no figure is better than a false 0")
-
+		// Before the cut, whose dead connections stay in the pool and fail at once.
 		proxy.Stall()
 		hasty := serve(t, s.Store, console.Config{AllowChanges: true, QueryTimeout: 50 * time.Millisecond})
 		for _, r := range []reply{hasty.do(http.MethodGet, "dead", ""), hasty.do(http.MethodGet, "trace?id=A", ""), hasty.post("replay", "ref=d1")} {
 			assert.Equal(t, http.StatusServiceUnavailable, r.status)
 			assert.Contains(t, r.body, "did not answer within 50ms")
 		}
+
+		proxy.Cut()
+		r := s.do(http.MethodGet, "", "")
+		assert.Equal(t, http.StatusServiceUnavailable, r.status)
+		assert.Contains(t, r.body, "The store cannot be read")
+		assert.Contains(t, r.body, "<rect")
+		assert.NotContains(t, r.body, `id="pending"`, "no figure is better than a false 0")
 
 		proxy.Restore()
 		testdb.Await(t, "the list is back", func() bool { return slices.Equal(s.do(http.MethodGet, "dead", "").refs(), []string{"d1"}) })
