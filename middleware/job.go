@@ -1,7 +1,6 @@
 package middleware
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -72,9 +71,7 @@ func clip(s string) string { return s[:min(len(s), oncemill.MaxTopicBytes)] }
 
 // copyIn returns the message for one run of a handler. Acking it reaches no broker.
 func (j *job) copyIn(ctx context.Context, tx *engine.Tx) *message.Message {
-	msg := j.msg.Copy()
-	msg.Payload = bytes.Clone(msg.Payload)
-	wire.ForHandler(msg.Metadata)
+	msg := wire.CopyForHandler(j.msg)
 	msg.SetContext(tx.Enter(ctx, j.record.Key))
 	return msg
 }

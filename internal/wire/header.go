@@ -2,6 +2,7 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
@@ -64,12 +65,15 @@ func ExecuteTime(md message.Metadata) (int64, error) {
 // that a copy of it can be told from a new message that was given that time.
 const MetadataTask = "_oncemill_task"
 
-// ForHandler prepares the metadata of the copy that a handler gets.
-func ForHandler(md message.Metadata) {
-	delete(md, MetadataReplay)
-	if at := md[oncemill.MetadataExecuteTime]; at != "" {
-		md[MetadataTask] = at
+// CopyForHandler returns a message that a handler may change, with no context.
+func CopyForHandler(msg *message.Message) *message.Message {
+	own := msg.Copy()
+	own.Payload = bytes.Clone(own.Payload)
+	delete(own.Metadata, MetadataReplay)
+	if at := own.Metadata[oncemill.MetadataExecuteTime]; at != "" {
+		own.Metadata[MetadataTask] = at
 	}
+	return own
 }
 
 // Digest returns a SHA-256 that tells any two keys apart: over the consumer,

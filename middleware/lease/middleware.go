@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/hex"
@@ -79,9 +78,7 @@ func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.Handle
 func (g *Guard) call(ctx context.Context, msg *message.Message, h message.HandlerFunc) ([]*message.Message, error) {
 	ctx, cancel := context.WithTimeout(ctx, g.cfg.Timeout)
 	defer cancel()
-	own := msg.Copy()
-	own.Payload = bytes.Clone(own.Payload)
-	wire.ForHandler(own.Metadata)
+	own := wire.CopyForHandler(msg)
 	own.SetContext(identity.UnderLease(ctx))
 	outputs, err := h(own)
 	return outputs, cmp.Or(err, wire.Nacked(own))
