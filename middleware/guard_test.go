@@ -167,8 +167,7 @@ func TestTwoDelayedTasksOfOneOrderEachRunOnce(t *testing.T) {
 		require.Equal(t, outbox.Stats{Delayed: 2}, must(r.box.Stats(t.Context())))
 
 		r.MustExec("UPDATE outbox_message SET due_at = created_at") // the hour passes
-		sent := make(chan *message.Message, 2)
-		r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+		sent := r.relayed(2)
 		one, two := <-sent, <-sent
 		f.mustAck(t, one, two, one, two)
 		require.Equal(t, testdb.Once("30", "60"), r.Ledger())

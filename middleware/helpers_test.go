@@ -113,6 +113,13 @@ func (r *rig) relayTo(publish publisherFunc) {
 	r.background(must(outbox.NewRelay(r.box, publish, outbox.RelayConfig{MaxBackoff: 10 * time.Millisecond, MaxAttempts: 1000})).Run)
 }
 
+// relayed starts a relay, and returns what it sends in a channel with room for n.
+func (r *rig) relayed(n int) <-chan *message.Message {
+	sent := make(chan *message.Message, n)
+	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	return sent
+}
+
 func (r *rig) deadLetters() []store.Parked {
 	r.t.Helper()
 	letters, err := r.store.DeadLetters(r.t.Context(), store.Filter{})

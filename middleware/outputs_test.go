@@ -26,8 +26,7 @@ func outputOf(t *testing.T, input *message.Message, output func(*message.Message
 		return r.box.Publish(topic, out)
 	}).mustAck(t, input)
 	r.MustExec("UPDATE outbox_message SET due_at = created_at WHERE due_at > created_at")
-	sent := make(chan *message.Message, 1)
-	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	sent := r.relayed(1)
 	return <-sent
 }
 
@@ -89,8 +88,7 @@ func TestATaskPutsItselfOffThroughAnyPublisher(t *testing.T) {
 	task := order("A")
 	task.Metadata.Set(oncemill.MetadataExecuteTime, "1000")
 	f.mustAck(t, task)
-	sent := make(chan *message.Message, 1)
-	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	sent := r.relayed(1)
 	f.mustAck(t, <-sent)
 	require.Equal(t, testdb.Once("A"), r.Ledger())
 }
@@ -116,7 +114,6 @@ func TestATaskPutsItselfOffUnderOnce(t *testing.T) {
 		delay.Message(again, delay.For(time.Millisecond))
 		return r.box.Publish(topic, again)
 	}))
-	sent := make(chan *message.Message, 1)
-	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	sent := r.relayed(1)
 	require.NotEqual(t, "1000", (<-sent).Metadata[oncemill.MetadataExecuteTime])
 }

@@ -19,8 +19,7 @@ import (
 // replayAll returns the replays of all dead letters, as the relay sends them.
 func (r *rig) replayAll() (replays []*message.Message) {
 	letters := r.deadLetters()
-	sent := make(chan *message.Message, len(letters))
-	r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+	sent := r.relayed(len(letters))
 	for _, letter := range letters {
 		require.NoError(r.t, r.store.Replay(r.t.Context(), letter.ID))
 		replays = append(replays, <-sent)

@@ -140,8 +140,7 @@ func TestADeadLetterIsReplayedOnceAndToItsOwnConsumer(t *testing.T) {
 		require.Equal(t, errHandler.Error(), letters[0].Error)
 		require.Empty(t, r.Ledger())
 
-		sent := make(chan *message.Message, 4)
-		r.relayTo(func(_ string, msg *message.Message) error { sent <- msg; return nil })
+		sent := r.relayed(4)
 		require.NoError(t, r.store.Replay(t.Context(), letters[0].ID))
 		f.mustAck(t, <-sent)
 		letters = r.deadLetters()

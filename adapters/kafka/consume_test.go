@@ -64,11 +64,7 @@ func TestAnOffsetPastTheEndIsRewound(t *testing.T) {
 	sent := adaptertest.Numbered(5, 1)
 	require.NoError(t, broker.Publisher().Publish(topic, sent...))
 
-	sc := sarama.NewConfig()
-	sc.Metadata.Full = false
-	client, err := sarama.NewClient(addrs(target), sc)
-	require.NoError(t, err)
-	defer client.Close()
+	client := admin(t, target)
 	commit := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
 	commit.AddBlock(topic, 0, 1000, 0, "")
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
