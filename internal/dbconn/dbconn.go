@@ -33,7 +33,9 @@ type Pool interface {
 	Acquire(ctx context.Context) (Conn, error)
 }
 
-// Conn is one borrowed connection. Exactly one of Release and Discard ends the loan.
+// Conn is one borrowed connection. Exactly one of Release and Discard ends the
+// loan. From Begin until the borrower's own Commit or Rollback has succeeded,
+// only Raw and Discard may be called.
 type Conn interface {
 	Querier
 	// Begin starts a transaction that can no longer commit once ctx ends.

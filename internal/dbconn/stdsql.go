@@ -78,13 +78,28 @@ func (c stdConn) Begin(ctx context.Context, level sql.IsolationLevel) (Tx, error
 	return stdTx{stdQuerier{tx}, tx}, nil
 }
 
-func (c stdConn) Raw(f func(any) error) error { return c.conn.Raw(f) }
+// Raw is the only call that may meet the end of a cancelled transaction, which
+// closes the connection from another goroutine. database/sql checks for a closed
+// connection before it takes its lock, and panics if the close falls between
+// the two. That is before f is called, and leaves nothing to release.
+func (c stdConn) Raw(f func(any) error) (err error) {
+	called := false
+	defer func() {
+		if !called && recover() != nil {
+			err = sql.ErrConnDone
+		}
+	}()
+	return c.conn.Raw(func(driverConn any) error {
+		called = true
+		return f(driverConn)
+	})
+}
 
 func (c stdConn) Release() { _ = c.conn.Close() }
 
 // Discard uses the one way that database/sql has to close a pooled connection.
 func (c stdConn) Discard() {
-	_ = c.conn.Raw(func(any) error { return driver.ErrBadConn })
+	_ = c.Raw(func(any) error { return driver.ErrBadConn })
 }
 
 type stdTx struct {
