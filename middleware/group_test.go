@@ -142,6 +142,37 @@ func TestAStuckMemberKeepsNoNeighbourWaiting(t *testing.T) {
 	}, testdb.Postgres, testdb.MySQL)
 }
 
+// MySQL ends a cancelled transaction only when its statement has ended.
+func TestAMemberThatWaitsForARowLockLetsItsNeighboursGo(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		if db.Kind == testdb.MySQL {
+			db = testdb.Open(t, testdb.WithOption(t, db.URL, "innodb_lock_wait_timeout", "1"))
+		}
+		const sell = "UPDATE stock SET sold = sold + 1 WHERE sku = 0"
+		db.MustExec("CREATE TABLE stock (sku INT PRIMARY KEY, sold INT)")
+		db.MustExec("INSERT INTO stock VALUES (0, 0)")
+		holder := must(db.BeginTx(t.Context(), nil))
+		must(holder.Exec(sell))
+
+		r := newRig(t, db, middleware.Config{GroupSize: 64, MaxAttempts: 1000})
+		f := r.serve(func(msg *message.Message) error {
+			if err := r.effect(msg); err != nil || id(msg) != "A-20" {
+				return err
+			}
+			return r.InTx(msg.Context(), sell)
+		})
+		msgs, want := orders(40)
+		results := r.crowd(f, msgs)
+		allAcked(t, slices.Concat(results[:20], results[21:]))
+		require.Empty(t, results[20])
+		require.NoError(t, holder.Rollback())
+		require.True(t, <-results[20])
+		require.Equal(t, want, r.Ledger())
+		require.Equal(t, 1, r.Count("stock WHERE sold = 1"))
+	}, testdb.Postgres, testdb.MySQL)
+}
+
 func TestGroupsOnHotRowsFinish(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
