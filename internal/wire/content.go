@@ -1,0 +1,23 @@
+package wire
+
+import "github.com/ThreeDotsLabs/watermill/message"
+
+// The metadata in which adapters put the event type that a broker carries
+// outside the body. It is metadata, so that a dead letter keeps it.
+const (
+	MetadataRocketMQTag    = "rocketmqTag"
+	MetadataAMQPRoutingKey = "amqpRoutingKey"
+	MetadataAMQPType       = "amqpType"
+)
+
+// MaxUnpackedBytes is the largest body that an adapter decompresses.
+const MaxUnpackedBytes = 16 << 20
+
+// MetadataUnreadable says why an adapter could not undo what the sender's client
+// did to the body. Such a message is kept as it came, and no handler is run for it.
+const MetadataUnreadable = "_oncemill_unreadable"
+
+// MarkUnreadable sets [MetadataUnreadable].
+func MarkUnreadable(msg *message.Message, cause error) {
+	msg.Metadata[MetadataUnreadable] = cause.Error()
+}
