@@ -48,7 +48,13 @@ func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 	}
 	id := Identity{Key: replay.Key, Letter: replay.Letter}
 	id.Foreign = replay.Key.Consumer != r.Consumer || (r.Store != 0 && replay.Store != r.Store)
-	if !id.Foreign && strings.HasPrefix(id.Key.BizID, StandIn) {
+	if id.Foreign {
+		return id, nil
+	}
+	if err := wire.Unreadable(msg.Metadata); err != nil {
+		return id, err
+	}
+	if strings.HasPrefix(id.Key.BizID, StandIn) {
 		// A mended extractor finds the key that the message's repeats have. The
 		// replay's own place in the broker must play no part in it.
 		placeless := msg.Copy()
@@ -62,6 +68,12 @@ func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 
 func (r Reader) key(msg *message.Message, topic string) (oncemill.Key, error) {
 	key := oncemill.Key{Consumer: r.Consumer, BizType: wire.BizType(msg.Metadata, topic)}
+	if err := wire.Unreadable(msg.Metadata); err != nil {
+		// No extractor is asked: finding nothing in the body, it would fall back on a
+		// transport id. The header only lets a person find the dead letter.
+		key.BizID = wire.Header(msg.Metadata, oncemill.MetadataBizID)
+		return key, err
+	}
 	bizID, err := r.Extract(msg)
 	if err != nil {
 		return key, err

@@ -1,6 +1,12 @@
 package wire
 
-import "github.com/ThreeDotsLabs/watermill/message"
+import (
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+)
 
 // The metadata in which adapters put the event type that a broker carries
 // outside the body. It is metadata, so that a dead letter keeps it.
@@ -20,4 +26,13 @@ const MetadataUnreadable = "_oncemill_unreadable"
 // MarkUnreadable sets [MetadataUnreadable].
 func MarkUnreadable(msg *message.Message, cause error) {
 	msg.Metadata[MetadataUnreadable] = cause.Error()
+}
+
+// Unreadable returns the permanent error that [MarkUnreadable] stands for, or nil.
+func Unreadable(md message.Metadata) error {
+	cause := md[MetadataUnreadable]
+	if cause == "" {
+		return nil
+	}
+	return oncemill.Permanent(fmt.Errorf("oncemill: the body cannot be read: %.500s", cause))
 }
