@@ -95,6 +95,11 @@ func (t *Tx) cause(err error) error {
 	return err
 }
 
+// insert is one statement of a claim.
+func (t *Tx) insert(table string, records []Record) (dialect.Claimed, error) {
+	return t.engine.dialect.Claim(t.ctx, t.tx, table, records, t.token)
+}
+
 func (t *Tx) protect(txID string) (err error) {
 	t.protection, err = t.engine.dialect.Protect(t.ctx, t.conn, t.tx, txID)
 	if err != nil {
