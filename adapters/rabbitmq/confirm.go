@@ -9,16 +9,14 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // maxChannels is the most calls of Publish that are under way at once. It also
 // bounds the abandoned sends that can pile up behind a silent broker.
 const maxChannels = 32
 
-var (
-	errNoGroup = errors.New("no queue is bound to the topic: declare a consumer group first")
-	errNacked  = errors.New("a queue refused the message: it is full, or has no leader")
-)
+var errNacked = errors.New("a queue refused the message: it is full, or has no leader")
 
 // channelPool lends each call a channel of its own, so that a return or a
 // refusal, which names no message, is known to be that call's.
@@ -108,7 +106,7 @@ func (ch *confirmChannel) send(ctx context.Context, exchange, routingKey string,
 	// The broker confirms an unroutable message too, but returns it first.
 	for len(ch.returns) > 0 {
 		<-ch.returns
-		err = errNoGroup
+		err = wire.ErrNoGroup
 	}
 	if err != nil && ch.IsClosed() {
 		return closeReason(<-ch.closes)
@@ -121,7 +119,7 @@ func closeReason(e *amqp091.Error) error {
 	case e == nil:
 		return amqp091.ErrClosed
 	case e.Code == amqp091.NotFound:
-		return fmt.Errorf("%w (%w)", errNoGroup, e)
+		return fmt.Errorf("%w (%w)", wire.ErrNoGroup, e)
 	case e.Code == amqp091.PreconditionFailed && strings.Contains(e.Reason, "message size"):
 		return oncemill.Permanent(fmt.Errorf("%w: %w", oncemill.ErrTooLarge, e))
 	case e.Code == amqp091.PreconditionFailed:
