@@ -71,7 +71,7 @@ var errRecordVanished = errors.New("a claim was refused, yet its key has no reco
 func (t *Tx) claim(records []Record) (existing map[oncemill.Key]stored, txID string, err error) {
 	e := t.engine
 	for table, batch := range e.byTable(records) {
-		claimed, err := e.dialect.Claim(t.ctx, t.tx, table, batch, t.token)
+		claimed, err := t.insert(table, batch)
 		if err != nil {
 			return nil, "", err
 		}
