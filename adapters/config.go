@@ -11,8 +11,8 @@ import (
 // fills the fields from a YAML file and the environment.
 type Config struct {
 	// URL picks the driver by its scheme, and locates the broker. Its query may
-	// hold any setting under its YAML name, and the driver's options. The default
-	// is memory://.
+	// hold any setting under its YAML name, and the driver's options. It may be
+	// empty only if the memory driver is the only one passed to [Open].
 	URL string
 
 	// Username and Password each replace that part of the URL.

@@ -2,6 +2,7 @@ package adapters
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,11 @@ type Driver driver.Driver
 // its scheme. ctx bounds the connecting only. A broker that cannot be reached
 // gives an error that wraps oncemill.ErrUnavailable. No error holds the password.
 func Open(ctx context.Context, cfg Config, drivers ...Driver) (*Broker, error) {
+	// An unset variable must not make a relay delete its rows into memory.
+	if strings.TrimSpace(cfg.URL) == "" && slices.ContainsFunc(drivers, needsURL) {
+		return nil, errors.New("adapters: the broker URL is empty: set Config.URL, or for LoadConfig broker.url or " +
+			"ONCEMILL_BROKER_URL; the memory broker must be named as memory:// when other drivers are passed")
+	}
 	u, err := parseURL(cfg.URL)
 	if err != nil {
 		return nil, fmt.Errorf("adapters: %w", err)
@@ -40,6 +46,10 @@ func Open(ctx context.Context, cfg Config, drivers ...Driver) (*Broker, error) {
 		return nil, fmt.Errorf("adapters: open %s: %w", cfg, err)
 	}
 	return newBroker(cfg, conn), nil
+}
+
+func needsURL(d Driver) bool {
+	return !slices.Contains(driver.SpecOf(driver.Driver(d)).Schemes, "memory")
 }
 
 func pickDriver(scheme string, drivers []Driver) (driver.Spec, error) {
