@@ -105,14 +105,13 @@ func TestBadFileIsNamedWithoutThePassword(t *testing.T) {
 		"broker:\n  password: !" + secret:                       "quote it",
 		"broker:\n  password: &" + secret:                       "quote it",
 		"broker: {password:" + secret + "}":                     `"password..."`,
-		"broker:\n  password: " + secret + "\n  password: b":    `"password" already defined at line 2`,
+		"broker:\n  password: " + secret + "\n  password: b":    `"password" is set twice, first on line 2`,
 		"broker:\n  tls_enabled: true\n  tls: {enabled: false}": "set twice",
 		"broker:\n\turl: x":                                     "line 2 is indented with a tab",
 		"broker:\n  url:\u00a0x\n  username: y":                 "line 2 has a no-break space",
-		"```yaml\nbroker: {}\n```":                              "line 1 is a Markdown fence",
 		"# nothing\n":                                           "holds no settings",
 		"broker: {}\n---\nbroker: {}":                           "second YAML document",
-		"broker: &loop\n  options: *loop":                       "single value",
+		"broker: &loop\n  options: *loop":                       "refers to itself",
 		strings.Repeat("#\n", 1<<20):                            "larger than the limit",
 	} {
 		_, err := load(t, text)

@@ -20,6 +20,8 @@ const maxSettings = 1000
 type parser struct {
 	path     string
 	settings []Setting
+	// nodes counts what checkSize has visited.
+	nodes int
 }
 
 func parse(path string, data []byte, section Section) ([]Setting, error) {
@@ -31,6 +33,9 @@ func parse(path string, data []byte, section Section) ([]Setting, error) {
 	// A failed export leaves such a file, and the defaults keep nothing.
 	if root == nil {
 		return nil, fmt.Errorf("%s holds no settings", path)
+	}
+	if err := p.checkSize(root, 0); err != nil {
+		return nil, err
 	}
 	sections, err := p.mapping(root, "the file")
 	if err != nil {
@@ -74,7 +79,7 @@ func (p *parser) document(data []byte) (root *yaml.Node, _ error) {
 	}
 }
 
-// mapping leaves merge keys and repeated keys to the library.
+// mapping leaves merge keys to the library.
 func (p *parser) mapping(node *yaml.Node, what string) (map[string]yaml.Node, error) {
 	if target(node).Kind != yaml.MappingNode {
 		return nil, fmt.Errorf("%s: %s must hold lines of the form \"name: value\"", p.origin(node), what)
@@ -86,7 +91,7 @@ func (p *parser) mapping(node *yaml.Node, what string) (map[string]yaml.Node, er
 	return entries, nil
 }
 
-// flatten goes one level down at most, which also ends any cycle of aliases.
+// flatten goes one level down at most.
 func (p *parser) flatten(node *yaml.Node, what, prefix string) error {
 	entries, err := p.mapping(node, what)
 	if err != nil {
@@ -130,7 +135,6 @@ func (p *parser) origin(node *yaml.Node) string { return fmt.Sprintf("%s:%d", p.
 var (
 	anchorError = regexp.MustCompile(`anchor '.*'`)
 	quotedValue = regexp.MustCompile("(?s)`.*`")
-	quotedKey   = regexp.MustCompile(`(?s)key ".*"`)
 )
 
 // syntaxError is the library's error without the values that it quotes.
@@ -141,7 +145,6 @@ func (p *parser) syntaxError(err error) error {
 		text = "an alias has no anchor, or refers to itself; quote a value that starts with *"
 	}
 	text = quotedValue.ReplaceAllString(text, "value")
-	text = quotedKey.ReplaceAllStringFunc(text, func(key string) string { return "key " + Quote(key[len(`key "`):len(key)-1]) })
 	return fmt.Errorf("%s: %s", p.path, text)
 }
 
@@ -153,7 +156,6 @@ var pasteMistakes = []struct {
 }{
 	{regexp.MustCompile(`^ *\t\s*\S`), "is indented with a tab: use spaces"},
 	{regexp.MustCompile(`(^ *|:)\x{a0}`), "has a no-break space: use a plain one"},
-	{regexp.MustCompile("^```"), "is a Markdown fence: delete it"},
 }
 
 func likelyCause(data []byte) string {
