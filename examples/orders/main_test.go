@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
@@ -120,20 +121,36 @@ func TestTheAuditCanFail(t *testing.T) {
 
 func TestABadLineStopsTheRunBeforeAnythingIsWritten(t *testing.T) {
 	for line, cause := range map[string]string{
-		`{"bizId": "B", "sku": "tea", "qty": 1`:      "not one JSON object",
-		`{"sku": "tea", "qty": 1}`:                   "bizId is missing",
-		`{"bizId": 1.5, "sku": "tea", "qty": 1}`:     "plain integer",
-		`{"bizId": "B", "qty": 1}`:                   "sku must",
-		`{"bizId": "B", "sku": "tea", "qty": "1"}`:   "qty must",
-		`{"bizId": "B", "sku": "tea", "qty": 0}`:     "qty must",
-		"{\"bizId\": \"\xe9\", \"sku\": \"tea\"}":    "not UTF-8",
-		`{"bizId": "` + strings.Repeat("x", 1000001): "over 1000000 bytes",
+		`{"bizId": "B", "sku": "tea", "qty": 1`:                      "not one JSON object",
+		`{"sku": "tea", "qty": 1}`:                                   "bizId is missing",
+		`{"bizId": 1.5, "sku": "tea", "qty": 1}`:                     "plain integer",
+		`{"bizId": "B", "qty": 1}`:                                   "sku must",
+		`{"bizId": "B", "sku": "tea", "qty": 1.5}`:                   "qty must",
+		`{"bizId": "B", "sku": "tea", "qty": "1.000"}`:               "qty must",
+		`{"bizId": "B", "sku": "tea", "qty": "1,000"}`:               "qty must",
+		`{"bizId": "B", "sku": "tea", "qty": 1.0000000000000000001}`: "qty must",
+		`{"bizId": "B", "sku": "tea", "qty": 0}`:                     "qty must",
+		"{\"bizId\": \"\xe9\", \"sku\": \"tea\"}":                    "UTF-8",
+		`{"bizId": "` + strings.Repeat("x", 1000001):                 "over 1000000 bytes",
 	} {
 		path := filepath.Join(t.TempDir(), "shop.db")
 		_, err := orders(t.Context(), "-db", "sqlite:"+path, "-orders", file(t, `{"bizId": "A", "sku": "tea", "qty": 1}`+"\r\n\r\n"+line))
 		require.ErrorContains(t, err, "line 3: ")
 		require.ErrorContains(t, err, cause)
 		require.NoFileExists(t, path)
+	}
+}
+
+func TestOrdersAreReadAsDataToolsExportThem(t *testing.T) {
+	for _, qty := range []string{`2`, `2.0`, `2.000`, `"2"`, `"2.0"`, `" 2 "`} {
+		line := `{"bizId": "é", "sku": "tea", "qty": ` + qty + "}\r\n"
+		utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(line)
+		require.NoError(t, err)
+		for _, text := range []string{line, "\ufeff" + line, utf16} {
+			got, err := readOrders(strings.NewReader(text))
+			require.NoError(t, err, qty)
+			require.Equal(t, []order{{"é", "tea", 2}}, got)
+		}
 	}
 }
 

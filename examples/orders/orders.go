@@ -9,9 +9,9 @@ import (
 	"io"
 	"math"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/text/encoding/unicode"
@@ -62,8 +62,7 @@ func loadOrders(path string, count int) ([]order, error) {
 }
 
 func readOrders(r io.Reader) ([]order, error) {
-	// A byte-order mark is dropped, and selects UTF-16 if it says so.
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	lines.Buffer(nil, maxLineBytes)
 	var orders []order
 	number := 1
@@ -86,11 +85,12 @@ func readOrders(r io.Reader) ([]order, error) {
 	return orders, lines.Err()
 }
 
+// wholeNumber matches 2.0 and "2", as data tools export a count. It leaves out
+// the string "2.000", which in much of the world is two thousand.
+var wholeNumber = regexp.MustCompile(`^(?:(\d+)\.0+|" *(\d+)(?:\.00?)? *")$`)
+
 func parseOrder(line []byte) (order, error) {
 	var fields map[string]json.RawMessage
-	if !utf8.Valid(line) {
-		return order{}, errors.New("it is not UTF-8")
-	}
 	if err := json.Unmarshal(line, &fields); err != nil {
 		return order{}, fmt.Errorf("it is not one JSON object: %w", err)
 	}
@@ -100,16 +100,16 @@ func parseOrder(line []byte) (order, error) {
 	if o.BizID, err = middleware.FromJSON("bizId")(message.NewMessage("", line)); err != nil {
 		return o, err
 	}
-	o.Qty, err = strconv.ParseInt(string(fields["qty"]), 10, 32)
+	o.Qty, err = strconv.ParseInt(string(wholeNumber.ReplaceAll(fields["qty"], []byte("$1$2"))), 10, 32)
 	switch {
 	case o.BizID == "":
 		return o, errors.New("bizId is missing")
 	case !storable(o.BizID, oncemill.MaxBizIDBytes):
-		return o, fmt.Errorf("bizId must be at most %d bytes, with no NUL", oncemill.MaxBizIDBytes)
+		return o, fmt.Errorf("bizId must be at most %d bytes of UTF-8, with no NUL or U+FFFD", oncemill.MaxBizIDBytes)
 	case json.Unmarshal(fields["sku"], &o.SKU) != nil || !storable(o.SKU, maxSKUBytes):
-		return o, fmt.Errorf("sku must be a string of 1 to %d bytes, with no NUL or U+FFFD", maxSKUBytes)
+		return o, fmt.Errorf("sku must be a string of 1 to %d bytes of UTF-8, with no NUL or U+FFFD", maxSKUBytes)
 	case err != nil || o.Qty < 1:
-		return o, fmt.Errorf("qty must be a whole number from 1 to %d", math.MaxInt32)
+		return o, fmt.Errorf("qty must be a whole number from 1 to %d, in plain digits, and is %.40q", math.MaxInt32, fields["qty"])
 	}
 	return o, nil
 }
