@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -57,6 +58,40 @@ func ExampleStates() {
 	// shipped: true <nil>
 	// paid: false <nil>
 	// cancelled: false oncemill: illegal move: orders "A-1" is "shipped", which does not lead to "cancelled"
+}
+
+// A timer closes an order only if it is still unpaid.
+func ExampleStates_MoveFrom() {
+	ctx := context.Background()
+	st, remove := openShop()
+	defer remove()
+
+	orders, err := st.States(ctx, store.StatesConfig{Table: "orders", Moves: map[string][]string{
+		"unpaid": {"paid", "cancelled"},
+		"paid":   {"shipped", "cancelled"},
+	}})
+	if err != nil {
+		panic(err)
+	}
+	pay := func(ctx context.Context) error {
+		_, err := orders.Move(ctx, "A-1", "paid")
+		return err
+	}
+	closeIfUnpaid := func(ctx context.Context) error {
+		moved, err := orders.MoveFrom(ctx, "A-1", "unpaid", "cancelled")
+		if errors.Is(err, store.ErrMovedOn) {
+			fmt.Println("paid in time")
+			return nil
+		}
+		if moved {
+			fmt.Println("closed")
+		}
+		return err
+	}
+	fmt.Println(st.InTx(ctx, pay), st.InTx(ctx, closeIfUnpaid))
+	// Output:
+	// paid in time
+	// <nil> <nil>
 }
 
 func ExampleVersions() {

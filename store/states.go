@@ -14,6 +14,11 @@ import (
 // ErrIllegalMove means that a row can never make a move. It is permanent.
 var ErrIllegalMove = oncemill.Permanent(errors.New("oncemill: illegal move"))
 
+// ErrMovedOn means that a row will never again be in the state that
+// [States.MoveFrom] named. It is permanent, so a handler that expects this, as a
+// timer does, returns nil in its place.
+var ErrMovedOn = oncemill.Permanent(errors.New("oncemill: the row has moved on"))
+
 // StatesConfig describes a state column in one of your tables. Names are quoted,
 // so on PostgreSQL their case matters.
 type StatesConfig struct {
@@ -36,7 +41,7 @@ type States struct {
 	graph stategraph.Graph
 }
 
-// States checks cfg, and that its table and columns exist.
+// States checks cfg, and that its table has those columns and can roll back.
 func (s *Store) States(ctx context.Context, cfg StatesConfig) (*States, error) {
 	graph, err := stategraph.New(cfg.Moves)
 	if err != nil {
@@ -59,30 +64,69 @@ func (s *Store) States(ctx context.Context, cfg StatesConfig) (*States, error) {
 //   - [ErrIllegalMove]: the row cannot get there, and may never have been there.
 //   - [ErrNoRow]: no row has the id.
 func (s *States) Move(ctx context.Context, id any, to string) (moved bool, err error) {
+	if !s.graph.Has(to) {
+		return false, fmt.Errorf("%w: %.80q is not a declared state", ErrIllegalMove, to)
+	}
+	return s.move(ctx, id, to, func(row, current string) (bool, error) {
+		switch s.graph.Judge(current, to) {
+		case stategraph.Legal:
+			return true, nil
+		case stategraph.Passed:
+			return false, nil
+		case stategraph.Early:
+			return false, fmt.Errorf("%w: %s is %q, and needs another move before %q", ErrTooEarly, row, current, to)
+		case stategraph.Bypassed:
+			// Acking would lose, say, the payment for an order that was cancelled unpaid.
+			return false, fmt.Errorf("%w: %s is %q, which it can reach without having been %q", ErrIllegalMove, row, current, to)
+		default:
+			return false, fmt.Errorf("%w: %s is %.80q, which does not lead to %q", ErrIllegalMove, row, current, to)
+		}
+	})
+}
+
+// MoveFrom is [States.Move] for a move that must start in the state from, such as
+// "cancel the order if it is still unpaid":
+//
+//   - true, nil: this call made the move.
+//   - false, nil: the row is in the state to, or must have been through it.
+//   - [ErrTooEarly]: the row has yet to reach from.
+//   - [ErrMovedOn]: the row has left from, or gone around it.
+//   - [ErrIllegalMove]: the move, or the row's state, is not declared.
+//   - [ErrNoRow]: no row has the id.
+func (s *States) MoveFrom(ctx context.Context, id any, from, to string) (moved bool, err error) {
+	if s.graph.Judge(from, to) != stategraph.Legal {
+		return false, fmt.Errorf("%w: %.80q to %.80q is not a declared move", ErrIllegalMove, from, to)
+	}
+	return s.move(ctx, id, to, func(row, current string) (bool, error) {
+		switch toStart := s.graph.Judge(current, from); {
+		case current == from:
+			return true, nil
+		case !s.graph.Has(current):
+			return false, fmt.Errorf("%w: %s is %.80q, which is not a declared state", ErrIllegalMove, row, current)
+		case s.graph.Judge(current, to) == stategraph.Passed:
+			return false, nil
+		case toStart == stategraph.Legal || toStart == stategraph.Early:
+			return false, fmt.Errorf("%w: %s is %q, and not yet %q", ErrTooEarly, row, current, from)
+		default:
+			return false, fmt.Errorf("%w: %s is %q, not %q", ErrMovedOn, row, current, from)
+		}
+	})
+}
+
+// move locks the row, and puts it in the state to if allowed says so of its current state.
+func (s *States) move(ctx context.Context, id any, to string, allowed func(row, current string) (bool, error)) (moved bool, err error) {
 	t := s.table
 	tx, err := t.engine.TxFrom(ctx)
 	if err != nil {
 		return false, err
 	}
-	if !s.graph.Has(to) {
-		return false, fmt.Errorf("%w: %.80q is not a declared state", ErrIllegalMove, to)
-	}
 	var current sql.NullString
 	if err := t.lock(ctx, tx, id, &current); err != nil {
 		return false, err
 	}
-	switch from := current.String; s.graph.Judge(from, to) {
-	case stategraph.Legal:
-		err := t.update(ctx, tx, id, from, t.column+" = ?", to)
-		return err == nil, err
-	case stategraph.Passed:
-		return false, nil
-	case stategraph.Early:
-		return false, fmt.Errorf("%w: %s is %q, and needs another move before %q", ErrTooEarly, t.row(id), from, to)
-	case stategraph.Bypassed:
-		// Acking would lose, say, the payment for an order that was cancelled unpaid.
-		return false, fmt.Errorf("%w: %s is %q, which it can reach without having been %q", ErrIllegalMove, t.row(id), from, to)
-	default:
-		return false, fmt.Errorf("%w: %s is %.80q, which does not lead to %q", ErrIllegalMove, t.row(id), from, to)
+	if ok, err := allowed(t.row(id), current.String); !ok {
+		return false, err
 	}
+	err = t.update(ctx, tx, id, current.String, t.column+" = ?", to)
+	return err == nil, err
 }

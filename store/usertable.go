@@ -59,6 +59,11 @@ func (s *Store) openTable(ctx context.Context, table, id, field, column string) 
 	if err != nil {
 		return t, fmt.Errorf("read %s and %s from %s: %w", t.id, t.column, t.name, err)
 	}
+	if engines, ok := e.Dialect().(dialect.Engines); ok {
+		if err := engines.CheckEngine(ctx, e.Pool(), table); err != nil {
+			return t, fmt.Errorf("the table %s: %w", t.name, err)
+		}
+	}
 	return t, nil
 }
 

@@ -31,7 +31,7 @@ type VersionsConfig struct {
 // Versions updates rows under optimistic locking. It is safe for concurrent use.
 type Versions struct{ table userTable }
 
-// Versions checks cfg, and that its table and columns exist.
+// Versions checks cfg, and that its table has those columns and can roll back.
 func (s *Store) Versions(ctx context.Context, cfg VersionsConfig) (*Versions, error) {
 	table, err := s.openTable(ctx, cfg.Table, cmp.Or(cfg.IDColumn, "id"), "VersionColumn", cmp.Or(cfg.VersionColumn, "version"))
 	if err != nil {
