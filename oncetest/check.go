@@ -20,7 +20,7 @@ import (
 //
 //  1. h runs and then fails. Nothing may be left of it.
 //  2. Several copies of msg arrive at once. One must be applied, and change the
-//     state or the outbox.
+//     state or the outbox, or neither if the state is [Unchanged].
 //  3. Its ack is lost, so msg comes again. Nothing may change.
 //  4. Its producer sends it again, under a new UUID unless the UUID is its id.
 //     Nothing may change.
@@ -142,6 +142,10 @@ func (c *check) applyConcurrently() {
 		c.fail(unsteadyID)
 	}
 	c.requireSuccess(cmp.Or(errs[:]...))
+	if c.settled.mustStay {
+		c.requireSettled(unwantedEffect)
+		return
+	}
 	now := c.snapshot(c.state)
 	if now == c.settled {
 		c.fail(noEffect + "\nstate:\n" + now.String())

@@ -10,7 +10,11 @@ An effect that no database can roll back, such as an HTTP call, needs an idempot
 
 	noEffect = `the message was acked, and neither the state nor the outbox changed.
 If the handler remembers messages that it has seen, remove that: after a failure it skips the retry, and the message is lost.
-If it ignores an error, return it. Otherwise, make the state read what the handler writes.`
+If it ignores an error, return it. Otherwise, make the state read what the handler writes.
+If this message should change nothing, say so: pass oncetest.Unchanged(state).`
+
+	unwantedEffect = `the state or the outbox changed, although the check was given oncetest.Unchanged.
+The message took a branch of the handler that writes.`
 
 	brokenTx = `the handler broke the guard's transaction.
 Leave Commit, Rollback and schema changes out of the handler, and return every error that the transaction gives.`

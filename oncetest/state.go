@@ -13,6 +13,22 @@ import (
 // has recorded. Values are compared deeply, as they are when it returns.
 type State func() (any, error)
 
+// Unchanged wraps the state of a check whose message should rightly change
+// nothing, such as a timer for an order that was paid in time. The check then
+// fails if the state or the outbox does change.
+func Unchanged(state State) State {
+	if state == nil {
+		return nil
+	}
+	return func() (any, error) {
+		value, err := state()
+		return unchanged{value}, err
+	}
+}
+
+// unchanged is the value of a state that [Unchanged] has wrapped.
+type unchanged struct{ value any }
+
 // Rows returns a [State] that reads the rows of the queries, in any order.
 func (k *Kit) Rows(queries ...string) State {
 	return func() (any, error) {
@@ -74,6 +90,8 @@ var printer = spew.ConfigState{
 type snapshot struct {
 	state string
 	sent  int
+	// mustStay is set for a state from [Unchanged].
+	mustStay bool
 }
 
 func (s snapshot) String() string {
@@ -89,11 +107,15 @@ func (k *Kit) snapshot(state State) snapshot {
 	k.tb.Helper()
 	value, err := state()
 	k.must(err, "read the state")
+	wrapped, mustStay := value.(unchanged)
+	if mustStay {
+		value = wrapped.value
+	}
 	text, ok := value.(printed)
 	if !ok {
 		text = printed(printer.Sdump(value))
 	}
-	return snapshot{string(text), len(k.outboxRows())}
+	return snapshot{string(text), len(k.outboxRows()), mustStay}
 }
 
 // commits changes when anything commits a write to the embedded database,

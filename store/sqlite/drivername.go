@@ -1,0 +1,5 @@
+package sqlite
+
+import "github.com/oncemill/oncemill/internal/sqlitename"
+
+func init() { sqlitename.Restore() }
