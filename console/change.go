@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/inspect"
 	"github.com/oncemill/oncemill/internal/plain"
 	"github.com/oncemill/oncemill/store"
@@ -58,17 +59,29 @@ func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch c
 	return ch, nil
 }
 
+// replay asks first if a letter has no usable id, since that one can be applied twice.
 func (c *Console) replay(w http.ResponseWriter, r *http.Request, query url.Values) error {
 	ch, err := parseChange(w, r, query)
 	if err != nil {
 		return err
 	}
-	return c.apply(w, r, ch, "replayed", c.store.Replay)
-}
-
-type confirmView struct {
-	Messages      []inspect.Parked
-	Discard, Back string
+	messages, err := c.stillParked(r, ch.refs)
+	if err != nil {
+		return err
+	}
+	chosen := inspect.NewSelection()
+	for _, m := range messages {
+		chosen.Add(m)
+	}
+	if len(chosen.StandIns) > 0 && !ch.confirmed {
+		return c.confirm(w, ch, confirmView{Verb: "Replay", Question: "Replay without an id?", Warning: deadletter.StandInRisk, Messages: messages})
+	}
+	return c.apply(w, r, ch, "replayed", func(ctx context.Context, ref inspect.Ref) error {
+		if chosen.StandIns[ref] {
+			return c.store.ReplayAsNew(ctx, ref)
+		}
+		return c.store.Replay(ctx, ref)
+	})
 }
 
 // discard cannot be undone, so it first shows what would go.
@@ -80,23 +93,43 @@ func (c *Console) discard(w http.ResponseWriter, r *http.Request, query url.Valu
 	if ch.confirmed {
 		return c.apply(w, r, ch, "discarded", c.store.Discard)
 	}
-	v := confirmView{Discard: link("discard", ch.backQuery), Back: link(ch.backPage, ch.backQuery)}
-	if err := c.query(r.Context(), func(ctx context.Context) error {
-		for _, ref := range ch.refs {
+	messages, err := c.stillParked(r, ch.refs)
+	if err != nil {
+		return err
+	}
+	if len(messages) == 0 {
+		return store.ErrNotFound
+	}
+	return c.confirm(w, ch, confirmView{
+		Verb: "Discard", Question: "Discard for good?", Messages: messages,
+		Warning: "A discarded message is deleted, and cannot be replayed. Discarding an outbox row lets the later messages of its key go out without it.",
+	})
+}
+
+func (c *Console) stillParked(r *http.Request, refs []inspect.Ref) (messages []inspect.Parked, err error) {
+	err = c.query(r.Context(), func(ctx context.Context) error {
+		for _, ref := range refs {
 			if m, err := c.store.Get(ctx, ref, 0); err == nil {
-				v.Messages = append(v.Messages, m.Parked)
+				messages = append(messages, m.Parked)
 			} else if !errors.Is(err, store.ErrNotFound) {
 				return err
 			}
 		}
 		return nil
-	}); err != nil {
-		return err
-	}
-	if len(v.Messages) == 0 {
-		return store.ErrNotFound
-	}
-	return c.render(w, http.StatusOK, page{Name: "confirm", Title: "Discard", Body: v})
+	})
+	return messages, err
+}
+
+type confirmView struct {
+	Verb, Question, Warning string
+	Messages                []inspect.Parked
+	// Addresses.
+	Action, Back string
+}
+
+func (c *Console) confirm(w http.ResponseWriter, ch change, v confirmView) error {
+	v.Action, v.Back = link(strings.ToLower(v.Verb), ch.backQuery), link(ch.backPage, ch.backQuery)
+	return c.render(w, http.StatusOK, page{Name: "confirm", Title: v.Verb, Body: v})
 }
 
 // apply stops at the first failure. It redirects, so that a reload repeats nothing.

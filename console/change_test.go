@@ -94,3 +94,15 @@ func TestChanges(t *testing.T) {
 		assert.Equal(t, 1, db.Count("outbox_message WHERE state = 2"))
 	})
 }
+
+func TestALetterWithNoKeyIsReplayedOnlyWhenConfirmed(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t, testdb.SQLite)
+	s := newSite(t, db, writable)
+	s.Dead(seed.Message{BizID: "unidentified-1", Topic: "orders"})
+	s.Dead(seed.Message{BizID: "A", Topic: "orders"})
+
+	assert.Contains(t, s.post("replay", "ref=d1&ref=d2").body, "its effect happens twice")
+	assert.Zero(t, db.Count("outbox_message"))
+	assert.Contains(t, s.post("replay", "ref=d1&ref=d2&confirm=yes").body, "Handed 2 messages")
+}

@@ -186,7 +186,7 @@ func TestAnotherPayloadUnderAnAppliedKey(t *testing.T) {
 		require.Equal(t, testdb.Once("A"), r.Ledger())
 		require.Len(t, r.seen(oncemill.EventMismatch), 3)
 		require.Contains(t, r.logged(), `level=WARN msg="duplicate message has another payload`)
-		require.Len(t, r.deadLetters(), map[bool]int{true: 2}[park])
+		require.Len(t, r.deadLetters(), 2)
 	}
 }
 

@@ -46,29 +46,29 @@ func (h *handler) process(j *job) error {
 	outcome, cached := h.recall(j)
 	if !cached {
 		var err error
-		if h.groups != nil && !j.alone {
+		if h.groups != nil && !j.alone && j.letter == nil {
 			outcome, err = h.groups.apply(j)
 		} else {
 			outcome, _, err = h.applyAlone(j)
+		}
+		if errors.Is(err, errDiscarded) {
+			h.logDiscarded(j)
+			return nil
 		}
 		if err != nil {
 			return err
 		}
 		h.remember(j, outcome)
 	}
-	if err := h.report(j, outcome, cached); err != nil || j.letter == nil {
-		return err
-	}
-	stranded, err := deadletter.Of(h.engine).Resolve(j.ctx, j.letter, outcome == engine.Applied)
-	if stranded {
-		return engine.ErrStranded
-	}
-	return engine.Unavailable(err)
+	return h.conclude(j, outcome, cached)
 }
 
 // applyAlone also returns how long the handler took, without any wait for the database.
 func (h *handler) applyAlone(j *job) (_ engine.Outcome, took time.Duration, _ error) {
 	outcomes, err := h.engine.Apply(j.ctx, []engine.Record{j.record}, func(ctx context.Context, tx *engine.Tx, _ []int) error {
+		if err := h.takeLetter(ctx, tx, j); err != nil {
+			return err
+		}
 		defer func(start time.Time) { took = time.Since(start) }(time.Now())
 		return h.run(ctx, tx, []*job{j})
 	})
@@ -79,29 +79,32 @@ func (h *handler) applyAlone(j *job) (_ engine.Outcome, took time.Duration, _ er
 	return outcomes[0], took, nil
 }
 
-func (h *handler) report(j *job, outcome engine.Outcome, cached bool) error {
-	kind := oncemill.EventApplied
+// conclude reports what the database said of a message, and does what follows from it.
+func (h *handler) conclude(j *job, outcome engine.Outcome, cached bool) error {
 	switch outcome {
 	case engine.Applied:
+		h.engine.Observe(j.ctx, j.event(oncemill.EventApplied, nil))
 	case engine.Duplicate:
-		if kind = oncemill.EventDuplicate; cached {
+		kind := oncemill.EventDuplicate
+		if cached {
 			kind = oncemill.EventCachedDuplicate
 		}
 		if log := h.engine.Logger(); log.Enabled(j.ctx, slog.LevelWarn) {
 			log.WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
 		}
+		h.engine.Observe(j.ctx, j.event(kind, nil))
+		if j.letter != nil {
+			return deadletter.Of(h.engine).ResolveRepeat(j.ctx, j.letter)
+		}
 	case engine.Mismatch:
-		kind = oncemill.EventMismatch
 		h.engine.Logger().WarnContext(j.ctx, "duplicate message has another payload than the one applied", j.attrs()...)
+		h.engine.Observe(j.ctx, j.event(oncemill.EventMismatch, nil))
+		// It may be another operation, or the correction of the first, so only a person drops it.
+		return h.keepMismatch(j)
 	case engine.Stranded:
 		return engine.ErrStranded
 	case engine.Voided:
 		return oncemill.Permanent(store.ErrSettled)
-	}
-	h.engine.Observe(j.ctx, j.event(kind, nil))
-	// A letter may be the correction of the payload that was applied, so only a person removes it.
-	if outcome == engine.Mismatch && (h.cfg.ParkMismatches || j.letter != nil) {
-		return oncemill.Permanent(oncemill.ErrPayloadMismatch)
 	}
 	return nil
 }

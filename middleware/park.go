@@ -1,33 +1,68 @@
 package middleware
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/deadletter"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
+// park keeps a message as a dead letter. It fails only if the message's context ends first.
 func (g *Guard) park(j *job, cause error, attempts int) error {
-	letter := deadletter.Letter{Key: j.storableKey(), Topic: j.topic, Message: j.msg.Copy(), Err: cause, Attempts: attempts}
+	letter := deadletter.Letter{
+		Key: j.storableKey(), Topic: j.topic, Message: j.msg.Copy(), Err: cause, Attempts: attempts, Replayed: j.letter != nil,
+	}
 	letter.LetterKey = j.letterKey(letter.Key)
 	delete(letter.Message.Metadata, wire.MetadataReplay)
 	for failures := 1; ; failures++ {
-		err := deadletter.Of(g.engine).Park(j.ctx, letter)
-		if err == nil {
-			break
-		}
-		g.engine.Logger().ErrorContext(j.ctx, "message cannot be parked yet", j.attrs("error", err)...)
-		if !g.pause(j.ctx, failures) {
+		switch err := deadletter.Of(g.engine).Park(j.ctx, letter); {
+		case err == nil:
+			g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", cause)...)
+			g.engine.Observe(j.ctx, j.event(oncemill.EventParked, cause))
+			return nil
+		case errors.Is(err, engine.ErrNotFound):
+			g.logDiscarded(j)
+			return nil
+		case j.ctx.Err() != nil:
 			return errors.Join(j.ctx.Err(), err, cause)
+		default:
+			g.engine.Logger().ErrorContext(j.ctx, "message cannot be parked yet", j.attrs("error", err)...)
+			g.pause(j.ctx, failures)
 		}
 	}
-	g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", cause)...)
-	g.engine.Observe(j.ctx, j.event(oncemill.EventParked, cause))
-	return nil
+}
+
+// keepMismatch parks the message. With ParkMismatches, the middleware outside then sees an error.
+func (g *Guard) keepMismatch(j *job) error {
+	if err := g.park(j, deadletter.ErrMismatch, 1); err != nil || !g.cfg.ParkMismatches {
+		return err
+	}
+	return deadletter.ErrMismatch
+}
+
+var errDiscarded = errors.New("the replay's dead letter has been discarded")
+
+// takeLetter removes a replay's letter in the transaction that applies it. Of a
+// replay and a discard, exactly one therefore takes effect.
+func (g *Guard) takeLetter(ctx context.Context, tx *engine.Tx, j *job) error {
+	if j.letter == nil {
+		return nil
+	}
+	err := deadletter.Of(g.engine).Remove(ctx, tx, j.letter)
+	if errors.Is(err, engine.ErrNotFound) {
+		return errDiscarded
+	}
+	return err
+}
+
+func (g *Guard) logDiscarded(j *job) {
+	g.engine.Logger().WarnContext(j.ctx, "replay skipped, because its dead letter is gone", j.attrs()...)
 }
 
 // storableKey gives a message without a valid key a stand-in id. It is a digest,

@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,7 +22,11 @@ func (r *rig) replayAll() (replays []*message.Message) {
 	letters := r.deadLetters()
 	sent := r.relayed(len(letters))
 	for _, letter := range letters {
-		require.NoError(r.t, r.store.Replay(r.t.Context(), letter.ID))
+		replay := r.store.Replay
+		if strings.HasPrefix(letter.Key.BizID, "unidentified-") {
+			replay = r.store.ReplayAsNew
+		}
+		require.NoError(r.t, replay(r.t.Context(), letter.ID))
 		replays = append(replays, <-sent)
 	}
 	return replays

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
 )
 
@@ -71,6 +72,9 @@ func (h *handler) attempt(msg *message.Message) error {
 		}
 		if _, leaked := errors.AsType[*engine.LeakError](err); leaked {
 			return h.parkLeak(j, err, attempts+1)
+		}
+		if errors.Is(err, deadletter.ErrMismatch) { // it has been parked
+			return nil
 		}
 		if err == nil || j.ctx.Err() != nil {
 			return err

@@ -29,6 +29,9 @@ type Parked struct {
 	ParkedAt time.Time
 	// Replaying is set from a dead letter's replay until it is applied or parked again.
 	Replaying bool
+	// Reason says why a dead letter was kept: "failed", "mismatch", "no-key",
+	// "leaked" or "committed-early". It is empty for an outbox row.
+	Reason string
 }
 
 // Filter selects a page of parked messages, in the order of their ids. Empty
@@ -59,11 +62,25 @@ func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
 // Replay sends a dead letter to its topic again through the outbox, so a relay
 // must be running. The consumer that parked it applies it once, however often
 // it is replayed, and then removes it. Other guarded consumers skip it.
+//
+// A letter with a stand-in id is refused, with an error that says what its replay
+// risks. [Store.ReplayAsNew] accepts that risk.
 func (s *Store) Replay(ctx context.Context, id int64) error {
 	return deadletter.Of(s.core()).Replay(ctx, id)
 }
 
-// Discard removes a dead letter without applying it.
+// ReplayAsNew is [Store.Replay] for a letter that you have judged to be an operation
+// of its own: a mismatch, or a letter with a stand-in id. It refuses any other.
+//
+// A mismatch is applied under its own bizId, with a suffix on the bizType that
+// only its repeats share. A letter with a stand-in id is applied under the key
+// that the guard's extractor finds now, or else under the stand-in.
+func (s *Store) ReplayAsNew(ctx context.Context, id int64) error {
+	return deadletter.Of(s.core()).ReplayAsNew(ctx, id)
+}
+
+// Discard removes a dead letter without applying it. A replay of it that is still
+// on its way is skipped. If the replay has been applied, the error is [ErrNotFound].
 func (s *Store) Discard(ctx context.Context, id int64) error {
 	return deadletter.Of(s.core()).Discard(ctx, id)
 }

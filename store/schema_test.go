@@ -57,10 +57,14 @@ func TestPrintedSQLMakesAWorkingSchema(t *testing.T) {
 func TestAMigrationThatWasCutShortIsFinished(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-		script, err := store.MigrationSQL(db.Dialect, store.Config{}, 0)
-		require.NoError(t, err)
-		runScript(db, script[:strings.LastIndex(script, "INSERT INTO")])
-		assert.True(t, apply(t, db, db.Store(store.Config{}), key("x")))
+		db.SetMaxOpenConns(1) // a script is run in one session
+		for prefix, cut := range map[string]func(string, string) int{"first_": strings.Index, "last_": strings.LastIndex} {
+			cfg := store.Config{TablePrefix: prefix}
+			script, err := store.MigrationSQL(db.Dialect, cfg, 0)
+			require.NoError(t, err)
+			runScript(db, script[:cut(script, "INSERT INTO")])
+			assert.True(t, apply(t, db, db.Store(cfg), key("x")))
+		}
 	})
 }
 
@@ -146,10 +150,10 @@ func TestUnsafeMySQLSessionsAreRefused(t *testing.T) {
 func TestANewerSchemaCanStayOpenToThisBuild(t *testing.T) {
 	db := testdb.New(t, testdb.SQLite)
 	db.Store(store.Config{})
-	db.MustExec("UPDATE oncemill_meta SET value = 99 WHERE name = 'version'")
-	db.MustExec("INSERT INTO oncemill_meta VALUES ('open_to', 98)")
+	db.MustExec("UPDATE oncemill_meta SET value = 98 WHERE name = 'version'")
+	db.MustExec("INSERT INTO oncemill_meta VALUES ('version_99', 99)")
 	_, err := db.TryStore(store.Config{})
 	require.ErrorContains(t, err, "newer")
-	db.MustExec("UPDATE oncemill_meta SET value = 1 WHERE name = 'open_to'")
+	db.MustExec("UPDATE oncemill_meta SET value = 1 WHERE name = 'version'")
 	require.True(t, apply(t, db, db.Store(store.Config{}), key("x")))
 }

@@ -98,7 +98,7 @@ func (a *app) currentMeta(ctx context.Context, db database) (schema.Meta, error)
 			schema.Layout{Prefix: a.settings.prefix}.Meta())
 	case meta.Version < schema.Version:
 		err = fmt.Errorf("the schema is version %d, and this build needs %d: run oncemill migrate", meta.Version, schema.Version)
-	case meta.Version > schema.Version:
+	case meta.TooNew():
 		err = fmt.Errorf("the schema is version %d, newer than this build's %d: upgrade this program", meta.Version, schema.Version)
 	}
 	return meta, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/inspect"
 	"github.com/oncemill/oncemill/internal/plain"
 	"github.com/oncemill/oncemill/store"
@@ -22,6 +23,9 @@ type change struct {
 	// final is set if the change cannot be undone, and so is confirmed even for one REF.
 	final bool
 	apply func(inspect.Store, context.Context, inspect.Ref) error
+	// applyToStandIn, if set, takes the place of apply for a letter with no usable
+	// id, once a person has agreed to the risk.
+	applyToStandIn func(inspect.Store, context.Context, inspect.Ref) error
 	// next says what follows the change.
 	next string
 }
@@ -54,39 +58,55 @@ const (
 )
 
 func (a *app) deadReplayCommand() *cobra.Command {
-	return a.changeCommand(change{
-		verb: "replay", past: "Replayed", question: "Replay %s?", apply: inspect.Store.Replay,
-		next: "A relay must be running to send them. A dead letter stays listed until its consumer has applied it.",
+	var asNew bool
+	cmd := a.changeCommand(func() change {
+		c := change{
+			verb: "replay", past: "Replayed", question: "Replay %s?", apply: inspect.Store.Replay, applyToStandIn: inspect.Store.ReplayAsNew,
+			next: "A relay must be running to send them. A dead letter stays listed until its consumer has applied it.",
+		}
+		if asNew {
+			c.question, c.final, c.apply = "Apply %s as new, in addition to what was applied under the same id?", true, inspect.Store.ReplayAsNew
+		}
+		return c
 	}, &cobra.Command{
+		Use:   "replay",
 		Short: "Send messages again, through the outbox",
 		Long: `Hand messages to the relay, which must be running.
 
 A dead letter goes to its topic again, addressed to the consumer that parked it.
 That consumer applies it once, however often it is replayed, and then removes the
-letter. A parked outbox row gets all its attempts back.`,
+letter. A parked outbox row gets all its attempts back.
+
+A mismatch is a message whose id was already applied with other content. If it is
+a different operation, --as-new applies it as one. A letter with no usable id can
+be applied twice, so its replay must be confirmed.`,
 		Example: `  oncemill dead replay d12
+  oncemill dead replay d13 --as-new
   oncemill dead replay --consumer deduct-stock --error timeout --dry-run
   oncemill dead replay --all --yes`,
 	})
+	cmd.Flags().BoolVar(&asNew, "as-new", false, "apply a mismatch as an operation of its own")
+	return cmd
 }
 
 func (a *app) deadDiscardCommand() *cobra.Command {
-	return a.changeCommand(change{
-		verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, apply: inspect.Store.Discard,
+	return a.changeCommand(func() change {
+		return change{verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, apply: inspect.Store.Discard}
 	}, &cobra.Command{
+		Use:   "discard",
 		Short: "Delete messages without applying them",
 		Long: `Delete messages for good. Discarding a parked outbox row lets the later messages
-of its key go on without it. A replay that is already on its way is not recalled.`,
+of its key go on without it. A dead letter's replay that is on its way is skipped.`,
 		Example: `  oncemill dead discard d12 o7
   oncemill dead discard --topic test-orders --yes`,
 	})
 }
 
-func (a *app) changeCommand(c change, cmd *cobra.Command) *cobra.Command {
+func (a *app) changeCommand(fromFlags func() change, cmd *cobra.Command) *cobra.Command {
 	var o changeFlags
-	cmd.Use = c.verb + " {REF... | FILTER... | --all}"
+	cmd.Use += " {REF... | FILTER... | --all}"
 	cmd.ValidArgsFunction = a.completeRefs
-	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return a.changeDead(ctx, c, o, args) })
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return a.changeDead(ctx, fromFlags(), o, args) })
 	addFilterFlags(cmd, &o.filter)
 	cmd.Flags().BoolVar(&o.all, "all", false, "every dead letter and parked row")
 	o.addFlags(cmd)
@@ -102,9 +122,13 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 	if err != nil {
 		return err
 	}
-	refs, preview, err := choose(ctx, view, named, o.filter)
+	chosen, preview, err := choose(ctx, view, named, o.filter)
 	if err != nil {
 		return err
+	}
+	refs, risky := chosen.Refs, c.applyToStandIn != nil && len(chosen.StandIns) > 0
+	if risky {
+		fmt.Fprintf(a.err, "Without a usable id: %s. %s\n", plain.Count(int64(len(chosen.StandIns)), "message"), deadletter.StandInRisk)
 	}
 	result := changeResult{Action: c.verb, DryRun: o.dryRun, Matched: refs, Failed: []changeFailure{}}
 	count := plain.Count(int64(len(refs)), "message")
@@ -120,7 +144,7 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 			fmt.Fprintf(w, "Would %s %s.\n", c.verb, count)
 		})
 	}
-	if len(refs) > 0 && (c.final || len(named) != 1) {
+	if len(refs) > 0 && (c.final || risky || len(named) != 1) {
 		if a.inTerminal && !o.yes {
 			writePreview(a.err)
 		}
@@ -128,7 +152,7 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 			return err
 		}
 	}
-	a.applyChange(ctx, view, c, &result)
+	a.applyChange(ctx, view, c, chosen, &result)
 	return a.reportChange(c, result)
 }
 
@@ -157,35 +181,40 @@ func (o changeFlags) named(args []string) (refs []inspect.Ref, _ error) {
 
 // choose fixes the list before anything is asked, so a message that is parked
 // while the question is open is left alone.
-func choose(ctx context.Context, view inspect.Store, named []inspect.Ref, filter inspect.Filter) (refs []inspect.Ref, preview []inspect.Parked, err error) {
+func choose(ctx context.Context, view inspect.Store, named []inspect.Ref, filter inspect.Filter) (chosen inspect.Selection, preview []inspect.Parked, err error) {
 	if len(named) == 0 {
-		if refs, err = view.Refs(ctx, filter); err != nil {
-			return nil, nil, err
+		if chosen, err = view.Select(ctx, filter); err != nil {
+			return chosen, nil, err
 		}
-		page, err := view.List(ctx, filter, min(max(len(refs), 1), previewRows))
-		return refs, page.Messages, err
+		page, err := view.List(ctx, filter, min(max(len(chosen.Refs), 1), previewRows))
+		return chosen, page.Messages, err
 	}
+	chosen = inspect.NewSelection()
 	for _, ref := range named {
 		m, err := view.Get(ctx, ref, 1)
 		if err != nil {
-			return nil, nil, fmt.Errorf("%w, so nothing was changed", rewordedError{err})
+			return chosen, nil, fmt.Errorf("%w, so nothing was changed", rewordedError{err})
 		}
-		if len(preview) < previewRows {
+		if chosen.Add(m.Parked); len(preview) < previewRows {
 			preview = append(preview, m.Parked)
 		}
 	}
-	return named, preview, nil
+	return chosen, preview, nil
 }
 
 // applyChange goes in order, which keeps the order of the letters of one key.
-func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, result *changeResult) {
+func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, chosen inspect.Selection, result *changeResult) {
 	advance, done := a.progress(c.verb, int64(len(result.Matched)))
 	defer done()
 	for _, ref := range result.Matched {
 		if ctx.Err() != nil || len(result.Failed) == maxFailures {
 			return
 		}
-		switch err := c.apply(view, ctx, ref); {
+		apply := c.apply
+		if c.applyToStandIn != nil && chosen.StandIns[ref] {
+			apply = c.applyToStandIn
+		}
+		switch err := apply(view, ctx, ref); {
 		case err == nil:
 			result.Changed++
 		case errors.Is(err, store.ErrNotFound):

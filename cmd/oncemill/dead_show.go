@@ -73,6 +73,7 @@ func writeMessage(w io.Writer, m inspect.Message) {
 	}
 	if m.Ref.Source == inspect.Consumer {
 		field("consumer", m.Consumer)
+		field("reason", m.Reason)
 	}
 	field("message", m.MessageID)
 	field("topic", m.Topic)

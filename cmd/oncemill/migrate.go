@@ -63,12 +63,13 @@ func (a *app) migrate(ctx context.Context) error {
 	if _, err := store.New(ctx, db.DB, db.dialect, store.Config{TablePrefix: a.settings.prefix, Shards: shards, Logger: a.log}); err != nil {
 		return rewordedError{err}
 	}
-	return a.print(map[string]int{"from": before.Version, "version": schema.Version, "shards": shards}, func(w io.Writer) {
+	version := max(before.Version, schema.Version)
+	return a.print(map[string]int{"from": before.Version, "version": version, "shards": shards}, func(w io.Writer) {
 		state := "Migrated to"
-		if before.Version == schema.Version {
+		if before.Version >= schema.Version {
 			state = "Already at"
 		}
-		fmt.Fprintf(w, "%s schema version %d, with %s.\n", state, schema.Version, plain.Count(int64(shards), "shard"))
+		fmt.Fprintf(w, "%s schema version %d, with %s.\n", state, version, plain.Count(int64(shards), "shard"))
 	})
 }
 

@@ -21,9 +21,9 @@ func TestPrintedSQLIsTheMigration(t *testing.T) {
 			db.MustExec(statement)
 		}
 		assert.True(t, apply(t, db.Store(store.Config{TablePrefix: "shop_", Shards: 2, SkipMigrations: true}), keyOf("stock", "A")))
-		assert.Equal(t, "Already at schema version 1, with 2 shards.\n", c.ok("migrate"))
+		assert.Equal(t, "Already at schema version 2, with 2 shards.\n", c.ok("migrate"))
 		assert.Contains(t, c.exits(exitFailed, "migrate", "--shards", "3").err, "has 2 record shards")
-		assert.Empty(t, c.ok("migrate", "--print", "--from", "1"))
+		assert.Empty(t, c.ok("migrate", "--print", "--from", "2"))
 	})
 }
 

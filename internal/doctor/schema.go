@@ -29,7 +29,7 @@ func (r *Report) schema(ctx context.Context, db Database) (schema.Layout, bool) 
 		r.unmigrated(ctx, db, layout)
 	case meta.Version < schema.Version:
 		r.Add(Fail, "schema", version, "run oncemill migrate")
-	case meta.Version > schema.Version:
+	case meta.TooNew():
 		r.Add(Fail, "schema", version, "upgrade this program")
 	case meta.ReshardTo != 0:
 		r.Add(Fail, "schema", fmt.Sprintf("the move to %d shards is unfinished, and consumers wait for it", meta.ReshardTo),

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -60,8 +59,8 @@ func (t *Tx) Glance() error {
 	return nil
 }
 
-// strandedMark is part of the stored format: a dead letter whose error holds it
-// was committed early.
+// strandedMark is part of the stored format: builds for schema version 1 read no
+// reason column, and know a letter that was committed early by this text.
 const strandedMark = "in the handler committed its record"
 
 var (
@@ -159,24 +158,6 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 	key, layout := claimed[0].Key, e.opts.Layout
 	found, err := e.lookup(ctx, e.pool, layout.RecordsOf(key.BizID), claimed)
 	return found[key].token == token, err
-}
-
-// CommittedEarly reports whether a dead letter was parked for that reason.
-func (p Parked) CommittedEarly() bool { return strings.Contains(p.Error, strandedMark) }
-
-// RefuseStranded returns an error if a dead letter, parked with that error, was
-// committed early and still has its record. Its replay would be skipped as a
-// duplicate, and take the letter with it.
-func (e *Engine) RefuseStranded(ctx context.Context, q dbconn.Querier, letter Parked) error {
-	if !letter.CommittedEarly() {
-		return nil
-	}
-	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(letter.Key.BizID), []Record{{Key: letter.Key}})
-	if len(found) > 0 {
-		return errors.New("oncemill: a handler committed this message's record early, so its replay would be skipped: " +
-			"finish its work by hand and discard it, or undo its effects and delete the record first")
-	}
-	return err
 }
 
 // KeyAttrs returns a key as log attributes.

@@ -2,12 +2,14 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dbconn"
 )
 
 // Parked has the fields of store.Parked.
@@ -20,6 +22,7 @@ type Parked struct {
 	Attempts  int
 	ParkedAt  time.Time
 	Replaying bool
+	Reason    string
 }
 
 // Filter has the fields of store.Filter.
@@ -56,6 +59,12 @@ const maxErrorBytes = 8 << 10
 func ErrorText(err error) []byte {
 	text := err.Error()
 	return []byte(text[:min(len(text), maxErrorBytes)])
+}
+
+// Recorded reports whether key has a record.
+func (e *Engine) Recorded(ctx context.Context, q dbconn.Querier, key oncemill.Key) (bool, error) {
+	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(key.BizID), []Record{{Key: key}})
+	return len(found) > 0, err
 }
 
 // Found turns a statement that changed no row into [ErrNotFound].

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,10 +27,18 @@ type Parked struct {
 	MessageID    plain.Text `json:"messageId"`
 	Topic        plain.Text `json:"topic"`
 	Error        plain.Text `json:"error"`
+	Reason       plain.Text `json:"reason,omitempty"`
 	Attempts     int64      `json:"attempts"`
 	Replaying    bool       `json:"replaying"`
 	ParkedAt     time.Time  `json:"parkedAt"`
 	PayloadBytes int64      `json:"payloadBytes"`
+	// split is set for a dead letter whose content is in a table of parts.
+	split bool
+}
+
+// StandIn reports whether this is a dead letter with no usable id, whose replay a person must confirm.
+func (p Parked) StandIn() bool {
+	return p.Ref.Source == Consumer && deadletter.IsStandIn(string(p.BizID))
 }
 
 const (
@@ -38,12 +47,12 @@ const (
 )
 
 func (s Store) parkedColumns(source Source) string {
-	own := "consumer, execute_time, replaying, " + s.millis("created_at")
+	own := "COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL, reason, consumer, execute_time, replaying, " + s.millis("created_at")
 	if source == Outbox {
-		own = "NULL, 0, 0, " + s.millis("due_at")
+		own = "length(payload), 1 = 0, NULL, NULL, 0, 0, " + s.millis("due_at")
 	}
 	return "SELECT id, biz_type, biz_id, " + clipped("message_id", maxNameBytes) + ", " + clipped("topic", maxNameBytes) + ", " +
-		clipped("last_error", maxErrorBytes) + ", attempts, length(payload), " + own
+		clipped("last_error", maxErrorBytes) + ", attempts, " + own
 }
 
 func scanParked(scan dbconn.Scan, source Source, more ...any) (Parked, error) {
@@ -51,9 +60,12 @@ func scanParked(scan dbconn.Scan, source Source, more ...any) (Parked, error) {
 	var replaying, at int64
 	err := scan(append([]any{
 		&p.Ref.ID, text(&p.BizType), text(&p.BizID), text(&p.MessageID), text(&p.Topic),
-		text(&p.Error), &p.Attempts, &p.PayloadBytes, text(&p.Consumer), &p.ExecuteTime, &replaying, &at,
+		text(&p.Error), &p.Attempts, &p.PayloadBytes, &p.split, text(&p.Reason), text(&p.Consumer), &p.ExecuteTime, &replaying, &at,
 	}, more...)...)
 	p.Replaying, p.ParkedAt = replaying != 0, utc(at)
+	if source == Consumer {
+		p.Reason = plain.Text(deadletter.ReasonOf(string(p.Reason), string(p.BizID), string(p.Error)))
+	}
 	return p, err
 }
 
@@ -84,21 +96,41 @@ func (s Store) List(ctx context.Context, f Filter, limit int) (Page, error) {
 	return page, nil
 }
 
-// Refs names all that match now. A bulk change works from this list, so it
+// Selection is the messages that an operator has chosen to change.
+type Selection struct {
+	Refs []Ref
+	// StandIns holds those of Refs that are dead letters with no usable id.
+	StandIns map[Ref]bool
+}
+
+// Add puts a message into the selection.
+func (sel *Selection) Add(p Parked) {
+	sel.Refs = append(sel.Refs, p.Ref)
+	if p.StandIn() {
+		sel.StandIns[p.Ref] = true
+	}
+}
+
+// NewSelection returns an empty selection.
+func NewSelection() Selection { return Selection{[]Ref{}, map[Ref]bool{}} }
+
+// Select names all that match now. A bulk change works from this list, so it
 // never touches a message that was parked after the operator agreed.
-func (s Store) Refs(ctx context.Context, f Filter) ([]Ref, error) {
-	refs := []Ref{}
+func (s Store) Select(ctx context.Context, f Filter) (Selection, error) {
+	sel := NewSelection()
 	for _, source := range f.sources() {
 		rest, args := s.matching(source, f)
 		err := s.query(ctx, func(scan dbconn.Scan) error {
-			refs = append(refs, Ref{Source: source})
-			return scan(&refs[len(refs)-1].ID)
-		}, "SELECT id"+rest, args...)
+			p := Parked{Ref: Ref{Source: source}}
+			err := scan(&p.Ref.ID, text(&p.BizID))
+			sel.Add(p)
+			return err
+		}, "SELECT id, biz_id"+rest, args...)
 		if err != nil {
-			return nil, err
+			return sel, err
 		}
 	}
-	return refs, nil
+	return sel, nil
 }
 
 // Message is a parked message with its content.
@@ -128,6 +160,13 @@ func (s Store) Get(ctx context.Context, ref Ref, payloadBytes int) (Message, err
 	if err := engine.Found(m.Ref.ID, err); err != nil {
 		return m, fmt.Errorf("%s: %w", ref, err)
 	}
+	if m.split {
+		whole, _, err := deadletter.Of(s.engine).Join(ctx, s.engine.Pool(), ref.ID)
+		if err != nil {
+			return m, fmt.Errorf("%s: %w", ref, err)
+		}
+		stored, m.Payload = whole.Metadata, plain.Text(whole.Payload[:min(len(whole.Payload), payloadBytes)])
+	}
 	md, err := wire.DecodeMetadata(stored)
 	if err != nil {
 		// This is why the row was parked, so it is what the operator needs to see.
@@ -145,6 +184,14 @@ func (s Store) Replay(ctx context.Context, ref Ref) error {
 		return outboxdb.Of(s.engine).Retry(ctx, ref.ID)
 	}
 	return deadletter.Of(s.engine).Replay(ctx, ref.ID)
+}
+
+// ReplayAsNew replays a mismatch, or a dead letter with no usable id, as an operation of its own.
+func (s Store) ReplayAsNew(ctx context.Context, ref Ref) error {
+	if ref.Source == Outbox {
+		return errors.New("an outbox row cannot be replayed as new: use a plain replay")
+	}
+	return deadletter.Of(s.engine).ReplayAsNew(ctx, ref.ID)
 }
 
 // Discard removes a message for good.

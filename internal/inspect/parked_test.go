@@ -41,9 +41,9 @@ func TestFiltersAndPages(t *testing.T) {
 			{Source: inspect.Outbox, After: d1}: {},
 			{BizID: awkward, Consumer: awkward, Topic: awkward, Error: awkward}: {d3},
 		} {
-			all, err := view.Refs(t.Context(), f)
+			all, err := view.Select(t.Context(), f)
 			require.NoError(t, err)
-			assert.Equal(t, want, all, "%+v", f)
+			assert.Equal(t, want, all.Refs, "%+v", f)
 			for _, limit := range []int{1, 2, 5} {
 				got := refs{}
 				for f := f; ; {
@@ -80,7 +80,7 @@ func TestGet(t *testing.T) {
 				Metadata: []inspect.Header{{Name: "a"}, {Name: "z", Value: awkward}}, Payload: awkward,
 			}
 			if ref.Source == inspect.Consumer {
-				want.Consumer, want.Attempts = "stock", 3
+				want.Consumer, want.Attempts, want.Reason = "stock", 3, "failed"
 			}
 			assert.Equal(t, want, got)
 			encoded, err := json.Marshal(got)
@@ -112,9 +112,9 @@ func TestChangesTouchOnlyTheirMessage(t *testing.T) {
 		d1, o1, o2 := s.Dead(m), s.Refused(m), s.Refused(m)
 		require.Equal(t, d1.ID, o1.ID)
 		left := func() []inspect.Ref {
-			refs, err := view.Refs(ctx, inspect.Filter{})
+			refs, err := view.Select(ctx, inspect.Filter{})
 			require.NoError(t, err)
-			return refs
+			return refs.Refs
 		}
 
 		require.NoError(t, view.Discard(ctx, o1))

@@ -25,9 +25,11 @@ func TestEveryVersionsDataOpensAndWorks(t *testing.T) {
 			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 				text, err := os.ReadFile(dumpPath(version, db.Kind))
 				require.NoError(t, err)
+				db.SetMaxOpenConns(1) // a dump is run in one session
 				for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
 					db.MustExec(statement)
 				}
+				db.SetMaxOpenConns(0)
 				workWith(t, openShop(t, db))
 			})
 		})
@@ -43,6 +45,7 @@ func workWith(t *testing.T, s shop) {
 	require.NoError(t, err)
 	require.Len(t, letters, 1, "the stored letter and the repeat must be one, and the record must match its payload")
 	require.True(t, stored("dead").Equals(letters[0].Message))
+	require.Equal(t, "failed", letters[0].Reason)
 
 	parked, err := s.box.Parked(ctx, store.Filter{})
 	require.NoError(t, err)
@@ -62,6 +65,22 @@ func workWith(t *testing.T, s shop) {
 	require.Equal(t, testdb.Once("dead", "parked", "pending"), s.Ledger())
 	require.Zero(t, s.Count("dead_letter"))
 	testdb.Await(t, "only the delayed row is left", func() bool { return s.stats() == outbox.Stats{Delayed: 1} })
+}
+
+// A build for version 1 reads only the row "version", and knows none of the later columns.
+func TestABuildForVersion1RunsBesideThisOne(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := openShop(t, db)
+		require.Equal(t, 1, db.Count("oncemill_meta WHERE name = 'version' AND value = 1"))
+		text, err := os.ReadFile(dumpPath(1, db.Kind))
+		require.NoError(t, err)
+		for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
+			if strings.Contains(statement, "INSERT INTO") && !strings.Contains(statement, "oncemill_meta") {
+				db.MustExec(statement)
+			}
+		}
+		workWith(t, s)
+	})
 }
 
 func TestAStoredErrorStillMarksAnEarlyCommit(t *testing.T) {

@@ -19,7 +19,7 @@ func Check(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) e
 	switch {
 	case err != nil:
 		return err
-	case meta.Version > Version && (meta.OpenTo == 0 || meta.OpenTo > Version):
+	case meta.TooNew():
 		return fmt.Errorf("the schema is version %d, newer than this build's %d: upgrade oncemill", meta.Version, Version)
 	case meta.Version < Version:
 		return fmt.Errorf("the schema is version %d and this build needs %d: "+
@@ -35,7 +35,7 @@ func Check(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) e
 
 func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, mustExist bool) error {
 	var errs []error
-	for _, want := range expectedTables(l) {
+	for _, want := range expectedTables(l, mustExist) {
 		table, err := d.Describe(ctx, q, want.name)
 		if err != nil {
 			return err

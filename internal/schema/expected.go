@@ -15,7 +15,12 @@ type expected struct {
 	unique string
 }
 
-func expectedTables(l Layout) []expected {
+// expectedTables leaves out the columns of later versions unless the schema is migrated.
+func expectedTables(l Layout, migrated bool) []expected {
+	letterColumns := "id, letter_key, " + dialect.KeyColumns + ", message_id, topic, metadata, payload, last_error, attempts, replaying, created_at"
+	if migrated {
+		letterColumns += ", reason, split_bytes"
+	}
 	var tables []expected
 	for _, t := range l.Records {
 		tables = append(tables, expected{t.Name, dialect.StoredColumns, map[string]int64{
@@ -30,10 +35,11 @@ func expectedTables(l Layout) []expected {
 		},
 		expected{
 			name:    l.DeadLetters(),
-			columns: "id, letter_key, " + dialect.KeyColumns + ", message_id, topic, metadata, payload, last_error, attempts, replaying, created_at",
+			columns: letterColumns,
 			exact:   map[string]int64{"letter_key": 32},
 			unique:  "letter_key",
 		},
+		expected{name: l.DeadLetterParts(), columns: "letter_key, part, field, content", exact: map[string]int64{"letter_key": 32}},
 		expected{name: l.Archive(), columns: dialect.StoredColumns},
 		expiring(l.Responses(), "token, fingerprint, status, header, body, expires_at"),
 		expiring(l.Tokens(), "expires_at"),

@@ -68,5 +68,8 @@ func (l Layout) Outbox() string { return l.Prefix + "outbox_message" }
 // DeadLetters is the table of messages that consumers gave up on.
 func (l Layout) DeadLetters() string { return l.Prefix + "dead_letter" }
 
+// DeadLetterParts is the table of dead letters' content that is too large for one statement.
+func (l Layout) DeadLetterParts() string { return l.Prefix + "dead_letter_part" }
+
 // Meta is the table that holds the schema version and the shard count.
 func (l Layout) Meta() string { return l.Prefix + "oncemill_meta" }

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"strings"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
@@ -9,9 +10,12 @@ import (
 
 // Meta is the content of the meta table. It is zero before the first migration.
 type Meta struct {
+	// Version is the last migration that was applied. Each one after the first
+	// adds a row of its own, such as "version_2".
 	Version int
-	// OpenTo is the oldest version whose builds may still use the schema, or 0 for
-	// none but its own. A migration that only adds sets it, for rolling upgrades.
+	// OpenTo is the oldest version whose builds may still use the schema. It is the
+	// row "version", which every build reads, so a migration that only adds leaves
+	// it alone, and old and new builds run side by side.
 	OpenTo int
 	Shards int
 	// StoreID is random, and tells this store from others that share a cache.
@@ -20,6 +24,9 @@ type Meta struct {
 	ReshardTo int
 }
 
+// TooNew reports whether a later build has changed the schema in a way that this one cannot work with.
+func (m Meta) TooNew() bool { return m.OpenTo > Version }
+
 // ReadMeta reads the meta table, if there is one.
 func ReadMeta(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) (Meta, error) {
 	table, err := d.Describe(ctx, q, l.Meta())
@@ -27,15 +34,19 @@ func ReadMeta(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout
 		return Meta{}, err
 	}
 	values := map[string]int64{}
+	var version int64
 	err = q.Query(ctx, func(scan dbconn.Scan) error {
 		var name string
 		var value int64
 		err := scan(&name, &value)
 		values[name] = value
+		if strings.HasPrefix(name, "version") {
+			version = max(version, value)
+		}
 		return err
 	}, "SELECT name, value FROM "+l.Meta())
 	return Meta{
-		Version: int(values["version"]), OpenTo: int(values["open_to"]), Shards: int(values["shards"]),
+		Version: int(version), OpenTo: int(values["version"]), Shards: int(values["shards"]),
 		StoreID: values["store_id"], ReshardTo: int(values["reshard_to"]),
 	}, err
 }

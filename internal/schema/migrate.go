@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 	"text/template"
 	"time"
@@ -15,11 +16,15 @@ import (
 )
 
 // Version is the schema version that this build reads and writes.
-const Version = 1
+const Version = 2
 
 // Statements returns the SQL that takes a database from one version, 0 for
 // none, to [Version]. Each version's number is stored last, and MySQL commits
 // DDL as it goes, so every statement before that must be safe to run twice.
+// ADD COLUMN is the exception: [Migrate] skips it if the column is there.
+//
+// A statement that alters a table first sets a short lock timeout. Otherwise it
+// would queue behind a backup, and the table's writers would queue behind it.
 func Statements(d dialect.Dialect, l Layout, from int) ([]string, error) {
 	var statements []string
 	for v := from + 1; v <= Version; v++ {
@@ -39,7 +44,7 @@ func Statements(d dialect.Dialect, l Layout, from int) ([]string, error) {
 				fmt.Sprintf("INSERT INTO %s (name, value) VALUES ('version', 1), ('shards', %d), ('store_id', %s)",
 					l.Meta(), len(l.Records), d.Syntax().Random))
 		} else {
-			statements = append(statements, fmt.Sprintf("UPDATE %s SET value = %d WHERE name = 'version'", l.Meta(), v))
+			statements = append(statements, fmt.Sprintf("INSERT INTO %s (name, value) VALUES ('version_%d', %[2]d)", l.Meta(), v))
 		}
 	}
 	return statements, nil
@@ -91,7 +96,29 @@ func migrate(ctx context.Context, tx dbconn.Querier, d dialect.Dialect, l Layout
 	if err != nil {
 		return err
 	}
-	return Run(ctx, tx, statements)
+	for _, statement := range statements {
+		done, err := columnIsThere(ctx, tx, d, statement)
+		if err == nil && !done {
+			err = Run(ctx, tx, []string{statement})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var addColumn = regexp.MustCompile(`^ALTER TABLE (\w+) ADD COLUMN (\w+)`)
+
+// columnIsThere stands in for ADD COLUMN IF NOT EXISTS, which MySQL and SQLite lack.
+func columnIsThere(ctx context.Context, q dbconn.Querier, d dialect.Dialect, statement string) (bool, error) {
+	match := addColumn.FindStringSubmatch(statement)
+	if match == nil {
+		return false, nil
+	}
+	table, err := d.Describe(ctx, q, match[1])
+	_, there := table.Columns[match[2]]
+	return there, err
 }
 
 // Run executes statements in order.

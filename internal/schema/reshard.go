@@ -58,7 +58,7 @@ func (m *move) begin(ctx context.Context, tx dbconn.Querier) error {
 	if len(aside.Columns) == 0 {
 		statements = append(statements, "ALTER TABLE "+m.old+" RENAME TO "+m.aside)
 	}
-	const _ = uint(1 - Version) // a later version must bring its changes to the new shards
+	const _ = uint(2 - Version) // a later version must bring its changes to the new shards
 	create, err := Render(m.dialect, m.to, "migrations/001_records.sql")
 	if err != nil {
 		return err
