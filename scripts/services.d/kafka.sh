@@ -10,6 +10,10 @@ SASL_TLS_PORT=$((PORT + 3))
 MTLS_PORT=$((PORT + 4))
 SASL_USER=oncemill
 SASL_PASSWORD=oncemill-secret
+# Clients tell clusters apart by this id, so each instance has its own.
+CLUSTER_ID=oncemill0test0cluster$INSTANCE
+# shellcheck source=scripts/services.d/kafka-cluster.bash
+. "$SCRIPTS/services.d/kafka-cluster.bash"
 
 # The quick compiler and the serial collector leave a small machine's cores to the tests.
 JAVA=(java -Xms128m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData
@@ -94,7 +98,7 @@ CONF
 format_storage() {
 	[[ ! -f $DIR/formatted ]] || return 0
 	rm -rf "$DIR/data"
-	"${JAVA[@]}" kafka.tools.StorageTool format --standalone --cluster-id oncemill0test0cluster0 \
+	"${JAVA[@]}" kafka.tools.StorageTool format --standalone --cluster-id "$CLUSTER_ID" \
 		--config "$DIR/server.properties" \
 		--add-scram "SCRAM-SHA-256=[name=$SASL_USER,password=$SASL_PASSWORD]" \
 		--add-scram "SCRAM-SHA-512=[name=$SASL_USER,password=$SASL_PASSWORD]" \
@@ -108,16 +112,25 @@ svc_start() {
 	write_config
 	format_storage
 	spawn kafka "${JAVA[@]}" kafka.Kafka "$DIR/server.properties"
+	start_more_nodes
 }
 
 # A node opens its client ports only after the controller has let it serve.
-svc_ready() { port_open "$PORT" && port_open "$SASL_PORT" && port_open "$SASL_TLS_PORT" && port_open "$MTLS_PORT"; }
+svc_ready() { port_open "$PORT" && port_open "$SASL_PORT" && port_open "$SASL_TLS_PORT" && port_open "$MTLS_PORT" && more_nodes_ready; }
 
 svc_url() { echo "kafka://127.0.0.1:$PORT"; }
 
-# `ctl kafka security` prints what a client needs for the other listeners.
 svc_ctl() {
-	[[ ${1:-} == security ]] || die "kafka's only ctl command is: security"
+	case ${1:-} in
+	security) print_security ;;
+	freeze) signal_node STOP "${2:-}" ;;
+	thaw) signal_node CONT "${2:-}" ;;
+	*) die "kafka's ctl commands are: security, freeze NODE, thaw NODE" ;;
+	esac
+}
+
+# What a client needs for the other listeners.
+print_security() {
 	cat <<INFO
 sasl=127.0.0.1:$SASL_PORT
 sasl_tls=127.0.0.1:$SASL_TLS_PORT
