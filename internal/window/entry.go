@@ -15,17 +15,24 @@ type entry struct {
 
 	src *Source
 	key string
+	// bytes is its share of [MaxBytes].
+	bytes int64
 	// turn has room for the one grant of the floor that can be outstanding.
 	turn chan struct{}
 }
 
 func newEntry(src *Source, item Item) *entry {
 	item.Delivery.Count = max(item.Delivery.Count, 1)
+	size := len(item.Message.Payload)
+	for name, value := range item.Message.Metadata {
+		size += len(name) + len(value)
+	}
 	return &entry{
-		Item: item,
-		src:  src,
-		key:  cmp.Or(item.Message.Metadata.Get(oncemill.MetadataKey), item.Delivery.Key),
-		turn: make(chan struct{}, 1),
+		Item:  item,
+		src:   src,
+		key:   cmp.Or(item.Message.Metadata.Get(oncemill.MetadataKey), item.Delivery.Key),
+		bytes: int64(min(size, MaxBytes)),
+		turn:  make(chan struct{}, 1),
 	}
 }
 
@@ -33,7 +40,7 @@ func (e *entry) run() {
 	w := e.src.w
 	e.Done(e.deliverUntilSettled())
 	w.step(func(s *schedule[*entry]) { s.remove(e.key, e) })
-	<-w.slots
+	w.release(e)
 	e.src.held.Done()
 	w.held.Done()
 }

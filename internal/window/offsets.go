@@ -30,6 +30,16 @@ func (o *Offsets) Track(offset int64) {
 	o.started = true
 }
 
+// Skip records that nothing more is to be delivered below next, as after aborted
+// records, and returns what [Offsets.Next] now would.
+func (o *Offsets) Skip(next int64) int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.end = max(o.end, next)
+	o.started = true
+	return o.next()
+}
+
 // Ack records that offset is done, and returns what [Offsets.Next] now would.
 func (o *Offsets) Ack(offset int64) (next int64) {
 	o.mu.Lock()

@@ -29,9 +29,14 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill"
 )
+
+// MaxBytes bounds the payloads and metadata that a window holds, whatever its
+// size in messages. A larger message has the window to itself.
+const MaxBytes = 32 << 20
 
 // Config sizes a window. Every field must be positive.
 type Config struct {
@@ -81,6 +86,7 @@ type Window struct {
 	cancel context.CancelFunc
 	out    chan *message.Message
 	slots  chan struct{}
+	bytes  *semaphore.Weighted
 	held   sync.WaitGroup
 	closed sync.Once
 
@@ -98,6 +104,7 @@ func New(ctx context.Context, cfg Config) *Window {
 		cancel: cancel,
 		out:    make(chan *message.Message),
 		slots:  make(chan struct{}, cfg.Size),
+		bytes:  semaphore.NewWeighted(MaxBytes),
 	}
 }
 
@@ -139,6 +146,25 @@ func (w *Window) step(change func(*schedule[*entry])) {
 	}
 }
 
+// reserve waits until the window has room for e.
+func (w *Window) reserve(ctx context.Context, e *entry) error {
+	select {
+	case w.slots <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := w.bytes.Acquire(ctx, e.bytes)
+	if err != nil {
+		<-w.slots
+	}
+	return err
+}
+
+func (w *Window) release(e *entry) {
+	w.bytes.Release(e.bytes)
+	<-w.slots
+}
+
 // Source is a set of messages that the broker gives, and takes away, together.
 type Source struct {
 	w      *Window
@@ -163,12 +189,10 @@ func (w *Window) Source(ctx context.Context) *Source {
 // ended, and then never calls Done.
 func (s *Source) Add(item Item) error {
 	w := s.w
-	select {
-	case w.slots <- struct{}{}:
-	case <-s.ctx.Done():
-		return s.ctx.Err()
-	}
 	e := newEntry(s, item)
+	if err := w.reserve(s.ctx, e); err != nil {
+		return err
+	}
 	var err error
 	w.step(func(sched *schedule[*entry]) {
 		if err = s.err(); err == nil {
@@ -178,7 +202,7 @@ func (s *Source) Add(item Item) error {
 		}
 	})
 	if err != nil {
-		<-w.slots
+		w.release(e)
 		return err
 	}
 	go e.run()
