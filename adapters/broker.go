@@ -31,6 +31,10 @@ type Broker struct {
 	closeErr  error
 }
 
+func init() {
+	driver.ConnOf = func(broker any) driver.Conn { return broker.(*Broker).conn }
+}
+
 func newBroker(cfg Config, conn driver.Conn) *Broker {
 	b := &Broker{cfg: cfg, conn: conn, subscriptions: newLifetime(), calls: newLifetime()}
 	b.aborted, b.abort = context.WithCancel(context.Background())

@@ -28,30 +28,26 @@ const (
 // claim handles one partition in batches. Any error ends the session, and the
 // next one reads again from the committed offsets, whichever way a doubtful
 // commit went.
-func (p *processing) claim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+func (p *processing) claim(session sarama.ConsumerGroupSession, from *partition) error {
 	ctx := session.Context()
 	for {
-		var first *sarama.ConsumerMessage
-		select {
-		case first = <-claim.Messages():
-		case <-ctx.Done():
-		}
-		if first == nil {
+		first, ok := from.next(ctx.Done())
+		if !ok {
 			return nil
 		}
-		b, failed, failure := p.fill(ctx, first, claim.Messages())
+		b, failed, failure := p.fill(ctx, first, from)
 		// What came before a failing message does not wait for it.
-		err := p.tx.commit(session, b)
-		if err == nil && failed != nil {
+		err := p.tx.commit(session, from, b)
+		if err == nil && failure != nil {
 			if b, err = p.retry(ctx, failed, failure); err == nil {
-				err = p.tx.commit(session, b)
+				err = p.tx.commit(session, from, b)
 			}
 		}
 		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 			return nil
 		}
 		if err != nil {
-			// Not left to sarama's channel of errors, which drops them when full.
+			// At once, because the session ends only when every other partition's handler has.
 			p.stopIfFatal(err)
 			p.conn.ready.Clear() // an output's topic may have been deleted
 			return err
@@ -61,34 +57,34 @@ func (p *processing) claim(session sarama.ConsumerGroupSession, claim sarama.Con
 
 // batch is the outputs of a run of records from one partition.
 type batch struct {
-	last    *sarama.ConsumerMessage
+	// last is nil for an empty batch.
+	last    *record
 	outputs []*sarama.ProducerMessage
 }
 
 // fill handles rec and what has already arrived behind it. It stops at the
 // first record that fails, and returns that too.
-func (p *processing) fill(ctx context.Context, rec *sarama.ConsumerMessage, more <-chan *sarama.ConsumerMessage) (b batch, failed *sarama.ConsumerMessage, failure error) {
+func (p *processing) fill(ctx context.Context, rec record, from *partition) (b batch, failed record, failure error) {
 	start := time.Now()
-	for n := 1; rec != nil; n++ {
-		outputs, err := p.handle(ctx, rec, 1)
-		if err != nil {
-			return b, rec, err
+	for n, more := 1, true; more; n++ {
+		if rec.ConsumerMessage != nil {
+			outputs, err := p.handle(ctx, rec.ConsumerMessage, 1)
+			if err != nil {
+				return b, rec, err
+			}
+			b.outputs = append(b.outputs, outputs...)
 		}
-		b.last, b.outputs = rec, append(b.outputs, outputs...)
+		b.last = new(rec)
 		if n == p.conn.cfg.MaxInFlight || time.Since(start) > maxBatchTime || ctx.Err() != nil {
 			break
 		}
-		select {
-		case rec = <-more:
-		default:
-			rec = nil
-		}
+		rec, more = from.poll()
 	}
-	return b, nil, nil
+	return b, record{}, nil
 }
 
 // retry runs the handler on a record that has failed with err, until it succeeds.
-func (p *processing) retry(ctx context.Context, rec *sarama.ConsumerMessage, err error) (batch, error) {
+func (p *processing) retry(ctx context.Context, rec record, err error) (batch, error) {
 	for count, delay := 2, firstRetryDelay; ctx.Err() == nil; count, delay = count+1, min(2*delay, maxRetryDelay) {
 		if oncemill.IsPermanent(err) {
 			return batch{}, fmt.Errorf("partition %d, offset %d: %w", rec.Partition, rec.Offset, err)
@@ -99,8 +95,8 @@ func (p *processing) retry(ctx context.Context, rec *sarama.ConsumerMessage, err
 			break
 		}
 		var outputs []*sarama.ProducerMessage
-		if outputs, err = p.handle(ctx, rec, count); err == nil {
-			return batch{last: rec, outputs: outputs}, nil
+		if outputs, err = p.handle(ctx, rec.ConsumerMessage, count); err == nil {
+			return batch{last: &rec, outputs: outputs}, nil
 		}
 	}
 	return batch{}, context.Canceled

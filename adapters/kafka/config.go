@@ -15,7 +15,7 @@ import (
 
 const (
 	defaultPort = "9092"
-	// brokersDefault leaves a new topic's partitions or replicas to the broker.
+	// brokersDefault stands for a number of partitions or replicas that the user has not set.
 	brokersDefault = -1
 	// largestMessage keeps a record inside sarama's 100 MiB limit on a request.
 	largestMessage = 96 << 20
@@ -39,6 +39,9 @@ type config struct {
 	commitInterval  time.Duration
 	groupPerTopic   bool
 	edits           []func(*sarama.Config)
+
+	// nodes is shared by all the connection's clients.
+	nodes *nodeWatch
 }
 
 func newConfig(s driver.Settings, opts []Option) (*config, error) {
@@ -59,6 +62,8 @@ func newConfig(s driver.Settings, opts []Option) (*config, error) {
 	}
 	// An edit may have moved the limit that Publish checks.
 	c.maxMessageBytes = c.sarama().Producer.MaxMessageBytes
+	c.nodes = newNodeWatch(c.Logger)
+	c.nodes.sawNodes(len(c.addrs))
 	return c, nil
 }
 
@@ -124,7 +129,7 @@ func (c *config) sarama() *sarama.Config {
 	sc.Metadata.Full = false
 	// Topics are created by request, whatever the broker's own setting.
 	sc.Metadata.AllowAutoTopicCreation = false
-	// A member finds a new partition, or a leader for one that had none, only by this refresh.
+	// A member finds a new partition only by this refresh.
 	sc.Metadata.RefreshFrequency = 15 * time.Second
 	sc.Admin.Timeout = min(c.PublishTimeout, sc.Net.ReadTimeout)
 
@@ -138,7 +143,7 @@ func (c *config) sarama() *sarama.Config {
 	sc.Consumer.IsolationLevel = sarama.ReadCommitted
 	sc.Consumer.Offsets.Initial = sarama.OffsetOldest
 	sc.Consumer.Offsets.AutoCommit.Interval = c.commitInterval
-	// Heartbeats and commits queue behind a waiting fetch on the same connection.
+	sc.Consumer.Fetch.MaxBytes = 4 << 20
 	sc.Consumer.MaxWaitTime = 200 * time.Millisecond
 	sc.Consumer.Retry.Backoff = 500 * time.Millisecond
 	sc.Consumer.Group.Session.Timeout = c.sessionTimeout
@@ -155,7 +160,6 @@ func (c *config) sarama() *sarama.Config {
 	sc.Producer.Return.Successes, sc.Producer.Return.Errors = true, true
 	sc.Producer.Transaction.ID = ""
 	sc.Consumer.Return.Errors = true
-	sc.Consumer.Fetch.Max = 0 // sarama skips a record that is larger
 	sc.Consumer.Offsets.AutoCommit.Enable = true
 	return sc
 }

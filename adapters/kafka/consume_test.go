@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -64,16 +63,7 @@ func TestAnOffsetPastTheEndIsRewound(t *testing.T) {
 	sent := adaptertest.Numbered(5, 1)
 	require.NoError(t, broker.Publisher().Publish(topic, sent...))
 
-	client := admin(t, target)
-	commit := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
-	commit.AddBlock(topic, 0, 1000, 0, "")
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		coordinator, err := client.Coordinator(group)
-		require.NoError(c, err)
-		res, err := coordinator.CommitOffset(commit)
-		require.NoError(c, err)
-		require.ErrorIs(c, res.Errors[topic][0], sarama.ErrNoError)
-	}, adaptertest.Patience, poll)
+	commitOffset(t, target, topic, group, 1000, "")
 
 	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, topic, group), 5))
 	awaitCommitted(t, target, topic, group, 5)

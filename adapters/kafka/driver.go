@@ -19,8 +19,9 @@ type Option func(*config)
 // after the adapter has filled it in. It may be called concurrently. Use it for
 // compression, OAuth, a proxy and the like. Lowering RequiredAcks, Idempotent,
 // IsolationLevel or Offsets.Initial gives up the guarantee that rests on it.
-// The Return flags, AutoCommit.Enable, Fetch.Max, Metadata.Full and the
-// transactional id are the adapter's own, and are set afterwards.
+// The Return flags, AutoCommit.Enable, Metadata.Full and the transactional id
+// are the adapter's own, and are set afterwards. Fetch.Max and RackID have no
+// effect: every record is fetched, and from its partition's leader.
 func WithSaramaConfig(edit func(*sarama.Config)) Option {
 	return func(c *config) {
 		if edit != nil {
@@ -66,6 +67,7 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 		return nil, err
 	}
 	if err := cfg.withAdmin(ctx, func(sarama.ClusterAdmin) error { return nil }); err != nil {
+		cfg.nodes.close()
 		return nil, cfg.explainOpen(err)
 	}
 	return &conn{
@@ -78,6 +80,7 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 func (c *conn) Close() error {
 	c.batching.close()
 	c.solo.close()
+	c.cfg.nodes.close()
 	return nil
 }
 

@@ -15,6 +15,9 @@ import (
 	"github.com/oncemill/oncemill/internal/driver"
 )
 
+// errLogReplaced means that a position belongs to a log that the broker no longer has.
+var errLogReplaced = errors.New("the log has been replaced")
+
 func isAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }

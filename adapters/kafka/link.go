@@ -2,7 +2,8 @@ package kafka
 
 import (
 	"context"
-	"net"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -14,7 +15,8 @@ import (
 type link struct {
 	sarama.Client
 
-	cut context.CancelFunc
+	dialer *dialer
+	cut    context.CancelFunc
 }
 
 // newLink makes a client that has not connected yet.
@@ -29,7 +31,8 @@ func (c *config) newLink(adjust func(*sarama.Config)) (*link, error) {
 	}
 
 	alive, cut := context.WithCancel(context.Background())
-	sc.Net.Proxy.Dialer, sc.Net.Proxy.Enable = newDialer(alive, sc), true
+	dialer := newDialer(alive, sc, c.nodes)
+	sc.Net.Proxy.Dialer, sc.Net.Proxy.Enable = dialer, true
 	for _, retry := range []struct {
 		backoff *func(retries, maxRetries int) time.Duration
 		fixed   time.Duration
@@ -55,12 +58,38 @@ func (c *config) newLink(adjust func(*sarama.Config)) (*link, error) {
 		cut()
 		return nil, err
 	}
-	return &link{Client: client, cut: cut}, nil
+	return &link{Client: client, dialer: dialer, cut: cut}, nil
 }
 
 func (l *link) close() {
 	l.cut()
 	_ = l.Close() // It fails only when repeated.
+}
+
+// stayInOneCluster cuts the link rather than let it connect to a second
+// cluster. Call it before the link is used.
+func (l *link) stayInOneCluster() {
+	var first atomic.Pointer[string]
+	sc := l.dialer.configUntil(l.dialer.alive, l.dialer.watch)
+	l.dialer.admit = func(addr string) error {
+		broker := sarama.NewBroker(addr)
+		if err := broker.Open(sc); err != nil {
+			return err
+		}
+		defer broker.Close()
+		request := sarama.NewMetadataRequest(sc.Version, nil)
+		request.Topics = []string{} // nil would mean all
+		res, err := broker.GetMetadata(request)
+		if err != nil {
+			return err
+		}
+		id := clusterOf(res)
+		if first.CompareAndSwap(nil, &id) || *first.Load() == id {
+			return nil
+		}
+		l.cut()
+		return fmt.Errorf("%s is now a node of another cluster", addr)
+	}
 }
 
 // during runs call, and cuts the link if ctx ends first. Then it returns ctx's error.
@@ -71,48 +100,6 @@ func (l *link) during(ctx context.Context, call func() error) error {
 		return ctx.Err()
 	}
 	return err
-}
-
-// dialer makes sockets that close when alive ends.
-type dialer struct {
-	alive context.Context
-	dial  func(ctx context.Context, network, addr string) (net.Conn, error)
-}
-
-func newDialer(alive context.Context, sc *sarama.Config) dialer {
-	if !sc.Net.Proxy.Enable || sc.Net.Proxy.Dialer == nil {
-		direct := &net.Dialer{Timeout: sc.Net.DialTimeout, KeepAlive: sc.Net.KeepAlive, LocalAddr: sc.Net.LocalAddr}
-		return dialer{alive, direct.DialContext}
-	}
-	proxy := sc.Net.Proxy.Dialer
-	if d, ok := proxy.(interface {
-		DialContext(context.Context, string, string) (net.Conn, error)
-	}); ok {
-		return dialer{alive, d.DialContext}
-	}
-	return dialer{alive, func(_ context.Context, network, addr string) (net.Conn, error) { return proxy.Dial(network, addr) }}
-}
-
-func (d dialer) Dial(network, addr string) (net.Conn, error) {
-	if d.alive.Err() != nil {
-		return nil, net.ErrClosed
-	}
-	conn, err := d.dial(d.alive, network, addr)
-	if err != nil {
-		return nil, err
-	}
-	return &socket{conn, context.AfterFunc(d.alive, func() { _ = conn.Close() })}, nil
-}
-
-type socket struct {
-	net.Conn
-
-	unwatch func() bool
-}
-
-func (s *socket) Close() error {
-	s.unwatch()
-	return s.Conn.Close()
 }
 
 // pause waits for d, and reports whether ctx is still alive.

@@ -21,6 +21,7 @@ const (
 type member struct {
 	conn  *conn
 	topic string
+	name  string // of the group
 	link  *link
 	group sarama.ConsumerGroup
 	log   *slog.Logger
@@ -30,19 +31,15 @@ type member struct {
 }
 
 func (c *conn) newMember(ctx context.Context, topic, group string, adjust func(*sarama.Config)) (*member, error) {
-	m := &member{conn: c, topic: topic, log: c.cfg.Logger.With("topic", topic, "group", group)}
+	m := &member{conn: c, topic: topic, name: group, log: c.cfg.Logger.With("topic", topic, "group", group)}
 	if err := m.ensureTopic(ctx); err != nil {
 		return nil, err
 	}
 	var err error
-	m.link, err = c.cfg.newLink(func(sc *sarama.Config) {
-		sc.ChannelBufferSize = min(sc.ChannelBufferSize, c.cfg.MaxInFlight)
-		adjust(sc)
-	})
-	if err != nil {
+	if m.link, err = c.cfg.newLink(adjust); err != nil {
 		return nil, err
 	}
-	if m.group, err = sarama.NewConsumerGroupFromClient(group, m.link.Client); err != nil {
+	if m.group, err = sarama.NewConsumerGroupFromClient(group, unreadable{m.link.Client}); err != nil {
 		m.link.close()
 		return nil, err
 	}
@@ -96,7 +93,45 @@ func (m *member) run(ctx context.Context, session func() error, observe func(err
 // consume takes part in one generation of the group. It calls claim for each
 // assigned partition, and ends as soon as one of those calls returns.
 func (m *member) consume(ctx context.Context, claim claimFunc) error {
-	return m.group.Consume(ctx, []string{m.topic}, claim)
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	g := &generation{member: m, claim: claim, end: end}
+	if err := m.group.Consume(ctx, []string{m.topic}, g); err != nil {
+		if ctx.Err() == nil {
+			// sarama would go on dialling a coordinator that does not answer.
+			_ = m.link.RefreshCoordinator(m.name)
+		}
+		return err
+	}
+	return g.failure
+}
+
+// committed returns the group's positions. sarama has just read them too, but does not show them.
+func (m *member) committed(partitions []int32) (map[int32]position, error) {
+	coordinator, err := m.link.Coordinator(m.name)
+	if err != nil {
+		return nil, err
+	}
+	sc := m.link.Config()
+	request := sarama.NewOffsetFetchRequest(sc.Version, m.name, map[string][]int32{m.topic: partitions})
+	// It refuses while a transaction is about to move an offset.
+	request.RequireStable = sc.Consumer.IsolationLevel == sarama.ReadCommitted && request.Version >= 7
+	res, err := coordinator.FetchOffset(request)
+	if err != nil {
+		return nil, err
+	}
+	positions := make(map[int32]position, len(partitions))
+	for _, id := range partitions {
+		switch block := res.GetBlock(m.topic, id); {
+		case block == nil:
+			return nil, sarama.ErrIncompleteResponse
+		case block.Err != sarama.ErrNoError:
+			return nil, block.Err
+		default:
+			positions[id] = committedPosition(block.Offset, block.Metadata)
+		}
+	}
+	return positions, nil
 }
 
 func (m *member) warn(err error) {
@@ -106,14 +141,4 @@ func (m *member) warn(err error) {
 		m.warned = time.Now()
 		m.log.Warn("kafka consumer met an error", "error", err)
 	}
-}
-
-// claimFunc implements [sarama.ConsumerGroupHandler].
-type claimFunc func(sarama.ConsumerGroupSession, sarama.ConsumerGroupClaim) error
-
-func (claimFunc) Setup(sarama.ConsumerGroupSession) error   { return nil }
-func (claimFunc) Cleanup(sarama.ConsumerGroupSession) error { return nil }
-
-func (f claimFunc) ConsumeClaim(s sarama.ConsumerGroupSession, c sarama.ConsumerGroupClaim) error {
-	return f(s, c)
 }

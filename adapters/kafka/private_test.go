@@ -18,10 +18,13 @@ import (
 // These share one private server, and one kill, because a JVM is slow to start.
 func TestOnAPrivateServer(t *testing.T) {
 	t.Parallel()
-	server := testenv.Private(t, testenv.Kafka)
+	server := testenv.Reserve(t, testenv.Kafka)
+	server.Configure("log.cleaner.backoff.ms=200")
+	server.Start()
 	t.Run("Security", func(t *testing.T) { testSecurity(t, server.Ctl("security")) })
 
 	target := targetAt(server.URL())
+	t.Run("EmptyBatchIsPassedOver", func(t *testing.T) { testEmptyBatch(t, target) })
 	p := newPipeline(t, target)
 	running := p.start(t, "a", p.copy)
 	p.feed(t, 100)

@@ -40,6 +40,9 @@ type Processor struct {
 	Handler func(msg *message.Message, out message.Publisher) error
 }
 
+// unwindTime is how long the clients get to fail once their sockets are closed.
+const unwindTime = 3 * time.Second
+
 var instancePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
 func (p Processor) validate() error {
@@ -69,6 +72,7 @@ func (p Processor) transactionalID() string { return p.Group + "/" + p.Topic + "
 // A batch is what has already arrived, up to cfg.MaxInFlight messages. Once
 // started, Process waits out a broker outage. It stops with an error that wraps
 // [ErrFenced], or with a permanent one from the handler or about its outputs.
+// A handler that outlasts cfg.CloseTimeout is left behind, with an error.
 func Process(ctx context.Context, cfg adapters.Config, p Processor, opts ...Option) error {
 	if err := p.validate(); err != nil {
 		return fmt.Errorf("kafka: %w", err)
@@ -100,8 +104,7 @@ func (c *conn) process(parent context.Context, p Processor) error {
 	p.Group = c.cfg.groupID(p.Group, p.Topic)
 	// Static membership: a successor inherits the partitions without waiting for a session timeout.
 	memberName := p.Instance + "." + topicTag(p.Topic)
-	tx := &transactor{cfg: c.cfg, id: p.transactionalID(), group: p.Group, member: memberName}
-	defer tx.close()
+	tx := &transactor{cfg: c.cfg, id: p.transactionalID(), topic: p.Topic, group: p.Group, member: memberName}
 	if err := tx.prepare(ctx); err != nil {
 		return classify(err)
 	}
@@ -112,6 +115,7 @@ func (c *conn) process(parent context.Context, p Processor) error {
 		sc.Consumer.IsolationLevel = sarama.ReadCommitted
 	})
 	if err != nil {
+		tx.close()
 		return err
 	}
 
@@ -119,6 +123,7 @@ func (c *conn) process(parent context.Context, p Processor) error {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		defer tx.close()
 		// A static member sends nothing when it closes, and errors have been observed.
 		_ = m.run(ctx, func() error {
 			if err := tx.prepare(ctx); err != nil {
@@ -134,8 +139,12 @@ func (c *conn) process(parent context.Context, p Processor) error {
 		m.link.cut()
 		tx.cut()
 	})
-	<-done
-	overdue.Stop()
+	defer overdue.Stop()
+	select {
+	case <-done:
+	case <-time.After(c.cfg.CloseTimeout + unwindTime):
+		return fmt.Errorf("a handler has not returned %v after its context ended; its outputs will be dropped", c.cfg.CloseTimeout)
+	}
 
 	err = context.Cause(ctx)
 	if !errors.Is(err, ErrFenced) {

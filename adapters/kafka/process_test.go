@@ -147,3 +147,26 @@ func TestProcessChecksItsFields(t *testing.T) {
 		assert.ErrorContains(t, kafka.Process(context.Background(), adapters.Config{}, p), field)
 	}
 }
+
+func TestProcessReturnsThoughItsHandlerNeverDoes(t *testing.T) {
+	t.Parallel()
+	p, g := newPipeline(t, sharedTarget(t)), newGate()
+	defer g.open()
+	p.feed(t, 1)
+	cfg := p.target.Config(func(cfg *adapters.Config) { cfg.CloseTimeout = poll })
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() {
+		ended <- kafka.Process(ctx, cfg, kafka.Processor{Topic: p.in, Group: p.group, Instance: "a", Handler: func(msg *message.Message, out message.Publisher) error {
+			defer g.pass()
+			return p.copy(msg, out)
+		}})
+	}()
+	adaptertest.Await(t, g.reached, "the handler")
+	cancel()
+	require.ErrorContains(t, adaptertest.Await(t, ended, "Process to return"), "handler")
+
+	g.open()
+	p.start(t, "a", p.copy)
+	p.audit(t)
+}

@@ -31,6 +31,9 @@ func (c *config) newProducer(ctx context.Context, adjust func(*sarama.Config)) (
 	if err != nil {
 		return nil, err
 	}
+	// A cluster that replaces this one may give our producer id to someone else,
+	// and would then confirm our records as repeats of theirs, without storing them.
+	l.stayInOneCluster()
 	p := &producer{link: l}
 	err = l.during(ctx, func() (err error) {
 		// Without a list of live brokers, sarama would ask only the first address for an id.

@@ -60,11 +60,36 @@ func encode(topic string, msg *message.Message, limit int) (*sarama.ProducerMess
 // decode accepts any record, so that no record can stop its partition.
 func decode(rec *sarama.ConsumerMessage) (*message.Message, oncemill.Delivery) {
 	msg, _ := stock.DefaultMarshaler{}.Unmarshal(rec) // It has no failure.
+	if len(msg.Metadata) < len(rec.Headers) {
+		keepRepeatedHeaders(msg.Metadata, rec.Headers)
+	}
 	return msg, oncemill.Delivery{
 		Topic:     rec.Topic,
 		Partition: strconv.Itoa(int(rec.Partition)),
 		Offset:    rec.Offset,
 		Key:       string(rec.Key),
 		Count:     1,
+	}
+}
+
+// keepRepeatedHeaders adds the earlier values of a repeated header as NAME#1,
+// NAME#2 and so on. NAME keeps the last, which is the one that Java's lastHeader
+// and Spring's header mappers read.
+func keepRepeatedHeaders(md message.Metadata, headers []*sarama.RecordHeader) {
+	var earlier map[string]int
+	latest := make(map[string][]byte, len(headers))
+	for _, h := range headers {
+		name := string(h.Key)
+		if value, repeated := latest[name]; repeated {
+			if earlier == nil {
+				earlier = map[string]int{}
+			}
+			earlier[name]++
+			numbered := name + "#" + strconv.Itoa(earlier[name])
+			if _, taken := md[numbered]; !taken {
+				md[numbered] = string(value)
+			}
+		}
+		latest[name] = h.Value
 	}
 }

@@ -14,8 +14,8 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	if err != nil {
 		return nil, err
 	}
-	claim := func(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
-		feed(win, session, claim)
+	claim := func(session sarama.ConsumerGroupSession, p *partition) error {
+		feed(win, session, topic, p)
 		return nil
 	}
 	done := make(chan error, 1)
@@ -29,30 +29,31 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 // feed moves one partition's records into the window until the partition is
 // taken away. It returns when every one is settled, and only then does sarama
 // make its last commit and let the next owner start.
-func feed(win *window.Window, session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) {
+func feed(win *window.Window, session sarama.ConsumerGroupSession, topic string, p *partition) {
 	src := win.Source(session.Context())
 	defer src.Close()
 	var offsets window.Offsets
+	mark := func(next int64) { session.MarkOffset(topic, p.id, next, p.stamp(next)) }
 	for {
-		var rec *sarama.ConsumerMessage
-		select {
-		case rec = <-claim.Messages():
-		case <-src.Done():
-		}
-		if rec == nil {
+		rec, ok := p.next(src.Done())
+		if !ok {
 			return
 		}
-		offset := rec.Offset
-		if _, begun := offsets.Next(); !begun {
-			// If the log has shrunk, the group's offset is past its end. Marks never
-			// lower it, and it would pass over the records that grow up to it.
-			session.ResetOffset(claim.Topic(), claim.Partition(), offset, "")
+		if rec.ConsumerMessage == nil {
+			if _, begun := offsets.Next(); !begun {
+				// The reader may have gone back from the group's offset, and marks never lower it.
+				session.ResetOffset(topic, p.id, rec.next, p.stamp(rec.next))
+			}
+			mark(offsets.Skip(rec.next))
+			continue
 		}
+		offset := rec.Offset
 		offsets.Track(offset)
-		msg, delivery := decode(rec)
+		offsets.Skip(rec.next)
+		msg, delivery := decode(rec.ConsumerMessage)
 		err := src.Add(window.Item{Message: msg, Delivery: delivery, Done: func(outcome window.Outcome) {
 			if outcome == window.Acked {
-				session.MarkOffset(claim.Topic(), claim.Partition(), offsets.Ack(offset), "")
+				mark(offsets.Ack(offset))
 			}
 		}})
 		if err != nil {

@@ -53,8 +53,11 @@ func (c *conn) ensureTopic(ctx context.Context, topic string, create bool) error
 }
 
 func (c *config) createTopic(ctx context.Context, admin sarama.ClusterAdmin, topic string) error {
-	detail := &sarama.TopicDetail{NumPartitions: int32(c.partitions), ReplicationFactor: int16(c.replicas)}
-	if err := admin.CreateTopic(topic, detail, false); err != nil && !errors.Is(err, sarama.ErrTopicAlreadyExists) {
+	detail, err := c.planTopic(admin, topic)
+	if err == nil {
+		err = admin.CreateTopic(topic, detail, false)
+	}
+	if err != nil && !errors.Is(err, sarama.ErrTopicAlreadyExists) {
 		return fmt.Errorf("create the topic: %w", err)
 	}
 	// The controller answers before the brokers have heard of the topic.
@@ -96,6 +99,7 @@ func (c *config) withAdmin(ctx context.Context, call func(sarama.ClusterAdmin) e
 		if err != nil {
 			return err
 		}
+		c.nodes.sawNodes(len(l.Brokers()))
 		return call(admin)
 	})
 }

@@ -5,14 +5,15 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 )
 
 // transactor commits batches, one at a time, under one transactional id.
 type transactor struct {
-	cfg               *config
-	id, group, member string
+	cfg                      *config
+	id, topic, group, member string
 
 	producer atomic.Pointer[producer]
 	mu       sync.Mutex
@@ -38,6 +39,8 @@ func (t *transactor) prepare(ctx context.Context) error {
 		}
 		t.close()
 	}
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.PublishTimeout)
+	defer cancel()
 	p, err := t.cfg.newProducer(ctx, func(sc *sarama.Config) {
 		sc.Producer.Transaction.ID = t.id
 		if t.solo {
@@ -79,7 +82,7 @@ func (t *transactor) checkNotReplaced(ctx context.Context) error {
 
 // commit writes b's outputs and the offset past b, or neither. After an error
 // it is not known which.
-func (t *transactor) commit(session sarama.ConsumerGroupSession, b batch) error {
+func (t *transactor) commit(session sarama.ConsumerGroupSession, from *partition, b batch) error {
 	if b.last == nil {
 		return nil
 	}
@@ -87,13 +90,15 @@ func (t *transactor) commit(session sarama.ConsumerGroupSession, b batch) error 
 	defer t.mu.Unlock()
 	if t.failed == nil {
 		t.memberID = session.MemberID()
-		t.failed = t.transact(session, b)
+		t.failed = t.transact(session, from, b)
 	}
 	return t.failed
 }
 
-func (t *transactor) transact(session sarama.ConsumerGroupSession, b batch) error {
+func (t *transactor) transact(session sarama.ConsumerGroupSession, from *partition, b batch) error {
 	p := t.producer.Load()
+	// By then the broker aborts the transaction, while sarama's retries could go on for many minutes.
+	defer time.AfterFunc(p.link.Config().Producer.Transaction.Timeout, p.link.cut).Stop()
 	if err := p.BeginTxn(); err != nil {
 		return fmt.Errorf("begin a transaction: %w", err)
 	}
@@ -102,7 +107,7 @@ func (t *transactor) transact(session sarama.ConsumerGroupSession, b batch) erro
 	refused, err := p.send(context.Background(), b.outputs)
 	if len(refused) > 0 {
 		err = fmt.Errorf("topic %s refused the outputs of partition %d up to offset %d: %w",
-			refused[0].rec.Topic, b.last.Partition, b.last.Offset, refused[0].err)
+			refused[0].rec.Topic, from.id, b.last.next-1, refused[0].err)
 		if t.solo {
 			return classify(err)
 		}
@@ -115,7 +120,8 @@ func (t *transactor) transact(session sarama.ConsumerGroupSession, b batch) erro
 	// With the generation, the broker refuses a member whose partitions have moved on.
 	owner := sarama.NewConsumerGroupMetadataFromSession(session, t.group, &t.member)
 	if err == nil {
-		err = p.AddMessageToTxnWithGroupMetadata(b.last, owner, nil)
+		next := &sarama.PartitionOffsetMetadata{Partition: from.id, Offset: b.last.next, LeaderEpoch: -1, Metadata: new(from.stamp(b.last.next))}
+		err = p.AddOffsetsToTxnWithGroupMetadata(map[string][]*sarama.PartitionOffsetMetadata{t.topic: {next}}, owner)
 	}
 	if err == nil {
 		err = p.CommitTxn()

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/doctor"
+	"github.com/oncemill/oncemill/internal/driver"
 	"github.com/oncemill/oncemill/internal/plain"
 )
 
@@ -98,9 +99,22 @@ func (a *app) checkBroker(ctx context.Context, o doctorFlags, report *doctor.Rep
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.timeout))
 	defer cancel()
-	if _, err := a.openBroker(ctx); err != nil {
+	broker, err := a.openBroker(ctx)
+	if err != nil {
 		report.Add(doctor.Fail, "broker", err.Error(), "see that the broker is up, and check its URL, credentials and TLS settings")
 		return
 	}
 	report.Add(doctor.OK, "broker", a.settings.broker.String()+" answers", "")
+	inspector, ok := driver.ConnOf(broker).(driver.Inspector)
+	if !ok {
+		return
+	}
+	// Warnings, because a shared broker also has topics that are not ours.
+	findings, err := inspector.Inspect(ctx)
+	for _, f := range findings {
+		report.Add(doctor.Warn, f.Check, f.Detail, f.Fix)
+	}
+	if err != nil {
+		report.Add(doctor.Warn, "broker", "its settings could not be checked: "+err.Error(), "see that this user may describe the cluster and its topics")
+	}
 }

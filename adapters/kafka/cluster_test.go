@@ -1,0 +1,291 @@
+package kafka_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/adapters/kafka"
+	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/testenv"
+)
+
+// Replication as in a stock cluster, with few partitions. Nodes 2 and 3 can be frozen.
+const threeNodes = `nodes=3
+log.flush.interval.messages=9223372036854775807
+offsets.topic.replication.factor=3
+offsets.topic.num.partitions=3
+transaction.state.log.replication.factor=3
+transaction.state.log.num.partitions=3
+`
+
+// These share one cluster and one freeze, because three JVMs are slow to start.
+func TestOnThreeNodes(t *testing.T) {
+	t.Parallel()
+	server := testenv.Reserve(t, testenv.Kafka)
+	server.Configure(threeNodes)
+	server.Start()
+	target := targetAt(server.URL())
+	// Without a timeout to end it, a wait on the frozen node outlasts the test's patience.
+	target.Driver = kafka.Driver(noReadTimeout)
+
+	t.Run("NewTopicsAreReplicated", func(t *testing.T) {
+		assertReplication(t, target, adaptertest.Topic(t, target.Open(t)), 3, "2")
+		assertReplication(t, target, adaptertest.Topic(t, target.Open(t, option("replication_factor", "2"))), 2, "1")
+	})
+	t.Run("DoctorNamesWeakTopics", func(t *testing.T) { testFindings(t, target) })
+	t.Run("ReplacedClusterGetsEveryRecord", func(t *testing.T) { testReplacedCluster(t, target) })
+
+	groups, lossy := startGroups(t, target), startLossyTopic(t, target)
+	p := newPipeline(t, target)
+	running := p.start(t, "a", p.copy, noReadTimeout)
+	p.feed(t, 20)
+	p.awaitOutputs(t, 20)
+
+	server.Ctl("freeze", "3")
+	frozen := time.Now()
+	t.Run("GroupsResumeBesideAFrozenNode", func(t *testing.T) {
+		groups.resume(t)
+		t.Log("all groups had resumed after", time.Since(frozen))
+	})
+	t.Run("ProcessResumesBesideAFrozenNode", func(t *testing.T) {
+		adaptertest.PublishEventually(t, p.target.Open(t), p.in, adaptertest.Numbered(60, pipelineKeys)[20:]...)
+		p.fed = 60
+		p.audit(t)
+		assert.NoError(t, running.stop(t))
+	})
+	t.Run("NewTopicsAreReplicatedWhileANodeIsDown", func(t *testing.T) {
+		assertReplication(t, target, adaptertest.Topic(t, target.Open(t)), 3, "2")
+	})
+	t.Run("UncleanElectionSkipsNothing", func(t *testing.T) {
+		lossy.loseTail(t, func() {
+			server.Ctl("freeze", "2")
+			server.Ctl("thaw", "3")
+		})
+	})
+}
+
+var noReadTimeout = kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.ReadTimeout = time.Hour })
+
+func assertReplication(t *testing.T, target adaptertest.Target, topic string, replicas int, minInSync string) {
+	t.Helper()
+	a := admin(t, target)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		found, err := a.DescribeTopics([]string{topic})
+		require.NoError(c, err)
+		require.NotEmpty(c, found[0].Partitions)
+		settings, err := a.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"min.insync.replicas"}})
+		require.NoError(c, err)
+		assert.Len(t, found[0].Partitions[0].Replicas, replicas)
+		assert.Equal(t, minInSync, settings[0].Value)
+	}, adaptertest.Patience, poll)
+}
+
+// placedTopic creates a topic whose partitions are on the given nodes, each led by its first.
+func placedTopic(t *testing.T, target adaptertest.Target, settings map[string]*string, nodes ...[]int32) string {
+	t.Helper()
+	topic := testenv.Name("topic")
+	detail := &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: map[int32][]int32{}, ConfigEntries: settings}
+	for partition, replicas := range nodes {
+		detail.ReplicaAssignment[int32(partition)] = replicas
+	}
+	require.NoError(t, admin(t, target).CreateTopic(topic, detail, false))
+	require.NoError(t, target.Open(t).Declare(context.Background(), topic))
+	return topic
+}
+
+// groupNamed returns a group's name whose coordinator is the node.
+func groupNamed(t *testing.T, target adaptertest.Target, node int32) (group string) {
+	t.Helper()
+	a := admin(t, target)
+	require.Eventually(t, func() bool {
+		group = testenv.Name("group")
+		coordinator, err := a.Coordinator(group)
+		return err == nil && coordinator.ID() == node
+	}, adaptertest.Patience, time.Millisecond)
+	return group
+}
+
+// liveGroups read a topic with a leader on each node, and have a coordinator on each.
+type liveGroups struct {
+	topic    string
+	broker   *adapters.Broker
+	messages []<-chan *message.Message
+	logs     []*logbook
+}
+
+func startGroups(t *testing.T, target adaptertest.Target) *liveGroups {
+	t.Helper()
+	topic := placedTopic(t, target, nil, []int32{1, 2, 3}, []int32{2, 3, 1}, []int32{3, 1, 2})
+	g := &liveGroups{topic: topic, broker: target.Open(t)}
+	for node := range int32(3) {
+		log := &logbook{}
+		g.logs = append(g.logs, log)
+		g.messages = append(g.messages, adaptertest.Subscribe(t, target.Open(t, log.attach), topic, groupNamed(t, target, node+1)))
+	}
+	g.deliver(t, "before")
+	return g
+}
+
+func (g *liveGroups) deliver(t *testing.T, prefix string) {
+	t.Helper()
+	sent := adaptertest.Numbered(30, 30)
+	for _, msg := range sent {
+		msg.UUID = prefix + msg.UUID
+	}
+	adaptertest.PublishEventually(t, g.broker, g.topic, sent...)
+	for _, messages := range g.messages {
+		missing := map[string]bool{}
+		for _, id := range sent.IDs() {
+			missing[id] = true
+		}
+		for len(missing) > 0 {
+			delete(missing, adaptertest.Receive(t, messages).UUID)
+		}
+	}
+}
+
+func (g *liveGroups) resume(t *testing.T) {
+	g.deliver(t, "after")
+	for _, log := range g.logs {
+		log.await(t, "does not answer", "node=127.0.0.1:")
+	}
+}
+
+// lossyTopic has one partition on nodes 2 and 3, and lets a replica that is behind become its leader.
+type lossyTopic struct {
+	target adaptertest.Target
+	topic  string
+	// One group runs throughout, and one is away while the leader changes.
+	running, away string
+}
+
+func startLossyTopic(t *testing.T, target adaptertest.Target) *lossyTopic {
+	t.Helper()
+	topic := placedTopic(t, target, map[string]*string{"unclean.leader.election.enable": new("true")}, []int32{2, 3})
+	require.NoError(t, target.Open(t).Publisher().Publish(topic, named("safe", 3)...))
+	return &lossyTopic{target, topic, groupNamed(t, target, 1), groupNamed(t, target, 1)}
+}
+
+// loseTail starts while node 3 is frozen. swap makes that node the only live replica.
+func (l *lossyTopic) loseTail(t *testing.T, swap func()) {
+	brake, log := &fetchBrake{}, &logbook{}
+	broker, leaving := l.target.Open(t), l.target.Open(t)
+	adaptertest.PublishEventually(t, broker, l.topic, named("lost", 5)...)
+	adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, leaving, l.topic, l.away), 8)
+	awaitCommitted(t, l.target, l.topic, l.away, 8)
+	require.NoError(t, leaving.Close())
+	braked := l.target
+	braked.Driver = kafka.Driver(brake.option())
+	messages := adaptertest.Subscribe(t, braked.Open(t, log.attach), l.topic, l.running)
+	adaptertest.FirstArrivals(t, messages, 8)
+	awaitCommitted(t, l.target, l.topic, l.running, 8)
+
+	sent := named("new", 7)
+	brake.during(t, func() {
+		swap()
+		adaptertest.PublishEventually(t, broker, l.topic, sent...)
+	})
+	// Both resume where the logs part: they skip nothing, and repeat nothing.
+	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, messages, 7))
+	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, l.topic, l.away), 7))
+	log.await(t, "level=ERROR", "lost records", "resume=3")
+}
+
+func testFindings(t *testing.T, target adaptertest.Target) {
+	broker, all := target.Open(t), []int32{1, 2, 3}
+	sound := adaptertest.Topic(t, broker)
+	weak := map[string]string{
+		"fewer than 3 replicas": placedTopic(t, target, nil, []int32{1}),
+		"min.insync.replicas=1": placedTopic(t, target, nil, all),
+		"unclean.leader.election.enable=true": placedTopic(t, target,
+			map[string]*string{"min.insync.replicas": new("2"), "unclean.leader.election.enable": new("true")}, all),
+	}
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		findings, err := driver.ConnOf(broker).(driver.Inspector).Inspect(t.Context())
+		require.NoError(c, err)
+		require.Len(c, findings, len(weak))
+		for _, f := range findings {
+			assert.NotContains(c, f.Detail, sound)
+			assert.NotEmpty(c, f.Fix)
+			for fault, topic := range weak {
+				assert.Equal(c, strings.Contains(f.Detail, fault), strings.Contains(f.Detail, topic), f.Detail)
+			}
+		}
+	}, adaptertest.Patience, poll)
+}
+
+// movingName leads one address to another once it has moved, as a DNS name does.
+type movingName struct {
+	from, to string
+
+	mu    sync.Mutex
+	moved bool
+	conns []net.Conn
+}
+
+func (m *movingName) Dial(network, addr string) (net.Conn, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.moved && addr == m.from {
+		addr = m.to
+	}
+	conn, err := net.Dial(network, addr)
+	if err == nil {
+		m.conns = append(m.conns, conn)
+	}
+	return conn, err
+}
+
+func (m *movingName) move() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.moved = true
+	for _, conn := range m.conns {
+		_ = conn.Close()
+	}
+}
+
+// A running client finds another cluster behind its address. There the topic has
+// records at the offsets that it has read, and another producer has its id.
+func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
+	old := sharedTarget(t)
+	topic, group := placedTopic(t, replacement, nil, []int32{1}), testenv.Name("group")
+	name := &movingName{from: addrs(old)[0], to: addrs(replacement)[0]}
+	old.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.Proxy.Enable, sc.Net.Proxy.Dialer = true, name }))
+	broker := old.Open(t, onePartition)
+	messages := adaptertest.Subscribe(t, broker, topic, group)
+	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("before", "k")))
+	adaptertest.Receive(t, messages)
+
+	ours := fetchBlock(t, old, topic, 0).RecordsSet[0].RecordBatch
+	for sequence := range int32(2) {
+		produce := &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: 30_000}
+		produce.AddBatch(topic, 0, &sarama.RecordBatch{
+			Version: 2, ProducerID: ours.ProducerID, ProducerEpoch: ours.ProducerEpoch, FirstSequence: sequence,
+			FirstTimestamp: time.Now(), MaxTimestamp: time.Now(), Records: []*sarama.Record{{Value: []byte("theirs")}},
+		})
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			res, err := firstNode(t, replacement).Produce(produce)
+			require.NoError(c, err)
+			require.ErrorIs(c, res.GetBlock(topic, 0).Err, sarama.ErrNoError)
+		}, adaptertest.Patience, poll)
+	}
+
+	name.move()
+	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("after", "k"))
+	require.EqualValues(t, 3, fetchBlock(t, replacement, topic, 0).HighWaterMarkOffset, "the record was confirmed and not stored")
+	for _, want := range []string{"theirs", "theirs", "after"} {
+		assert.Equal(t, want, string(adaptertest.Receive(t, messages).Payload))
+	}
+}

@@ -1,0 +1,119 @@
+package kafka
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// dialer makes sockets that close when alive ends, or when their node falls silent.
+type dialer struct {
+	alive context.Context
+	sc    *sarama.Config
+	dial  func(ctx context.Context, network, addr string) (net.Conn, error)
+	// watch is nil for the sockets of a probe.
+	watch *nodeWatch
+	// admit, if set, can refuse an address before anything is sent to it.
+	admit func(addr string) error
+}
+
+// newDialer goes through the proxy that sc names now, if any.
+func newDialer(alive context.Context, sc *sarama.Config, watch *nodeWatch) *dialer {
+	d := &dialer{alive: alive, sc: sc, watch: watch}
+	proxy := sc.Net.Proxy.Dialer
+	if !sc.Net.Proxy.Enable || proxy == nil {
+		proxy = &net.Dialer{Timeout: sc.Net.DialTimeout, KeepAlive: sc.Net.KeepAlive, LocalAddr: sc.Net.LocalAddr}
+	}
+	if p, ok := proxy.(interface {
+		DialContext(context.Context, string, string) (net.Conn, error)
+	}); ok {
+		d.dial = p.DialContext
+	} else {
+		d.dial = func(_ context.Context, network, addr string) (net.Conn, error) { return proxy.Dial(network, addr) }
+	}
+	return d
+}
+
+// configUntil returns the client's configuration for connections of the
+// caller's own, which close when ctx ends.
+func (d *dialer) configUntil(ctx context.Context, watch *nodeWatch) *sarama.Config {
+	sc := *d.sc
+	sc.Net.Proxy.Dialer = &dialer{alive: ctx, sc: &sc, dial: d.dial, watch: watch}
+	return &sc
+}
+
+func (d *dialer) Dial(network, addr string) (net.Conn, error) {
+	if d.alive.Err() != nil {
+		return nil, net.ErrClosed
+	}
+	if d.admit != nil {
+		if err := d.admit(addr); err != nil {
+			return nil, err
+		}
+	}
+	responsive, suspect := context.Background(), func() {}
+	if d.watch != nil {
+		responsive, suspect = d.watch.responsive(addr), func() { d.watch.suspect(addr, d) }
+	}
+	if responsive.Err() != nil {
+		return nil, context.Cause(responsive)
+	}
+	ctx, end := context.WithCancel(d.alive)
+	unlink := context.AfterFunc(responsive, end)
+	s := &socket{suspect: suspect, end: func() { unlink(); end() }}
+
+	answered := s.await()
+	conn, err := d.dial(ctx, network, addr)
+	answered()
+	if err != nil {
+		s.end()
+		return nil, err
+	}
+	s.Conn, s.unwatch = conn, context.AfterFunc(ctx, func() { _ = conn.Close() })
+	return s, nil
+}
+
+// socket tells of each long wait. sarama reads only while it is owed an answer.
+type socket struct {
+	net.Conn
+
+	suspect, end func()
+	unwatch      func() bool
+}
+
+// await calls suspect at intervals, until the function that it returns is called.
+func (s *socket) await() (over func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(longWait, func() {
+		for {
+			s.suspect()
+			select {
+			case <-done:
+				return
+			case <-time.After(longWait):
+			}
+		}
+	})
+	return func() {
+		timer.Stop()
+		close(done)
+	}
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	defer s.await()()
+	return s.Conn.Read(p)
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	defer s.await()()
+	return s.Conn.Write(p)
+}
+
+func (s *socket) Close() error {
+	s.unwatch()
+	s.end()
+	return s.Conn.Close()
+}
