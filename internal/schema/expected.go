@@ -18,8 +18,10 @@ type expected struct {
 // expectedTables leaves out the columns of later versions unless the schema is migrated.
 func expectedTables(l Layout, migrated bool) []expected {
 	letterColumns := "id, letter_key, " + dialect.KeyColumns + ", message_id, topic, metadata, payload, last_error, attempts, replaying, created_at"
+	leaseColumns := dialect.KeyColumns + ", holder, fence, done, held_until, expires_at"
 	if migrated {
 		letterColumns += ", reason, split_bytes"
+		leaseColumns += ", fingerprint"
 	}
 	var tables []expected
 	for _, t := range l.Records {
@@ -43,7 +45,7 @@ func expectedTables(l Layout, migrated bool) []expected {
 		expected{name: l.Archive(), columns: dialect.StoredColumns},
 		expiring(l.Responses(), "token, fingerprint, status, header, body, expires_at"),
 		expiring(l.Tokens(), "expires_at"),
-		expiring(l.Leases(), dialect.KeyColumns+", holder, fence, done, held_until, expires_at"),
+		expiring(l.Leases(), leaseColumns),
 	)
 }
 

@@ -1,0 +1,1 @@
+ALTER TABLE {{.Prefix}}effect_lease ADD COLUMN fingerprint BLOB;
