@@ -59,7 +59,7 @@ func (s *Store) claim(ctx context.Context, key oncemill.Key, fingerprint []byte,
 	if err := key.Validate(); err != nil {
 		return 0, err
 	}
-	outcomes, err := s.core().Apply(ctx, []engine.Record{{Key: key, Offset: -1, Fingerprint: fingerprint}},
+	outcomes, err := s.core().ApplyNow(ctx, []engine.Record{{Key: key, Offset: -1, Fingerprint: fingerprint}},
 		func(ctx context.Context, tx *engine.Tx, _ []int) error { return fn(tx.Enter(ctx, key)) })
 	if err != nil {
 		return 0, err

@@ -31,6 +31,14 @@ type Querier interface {
 type Pool interface {
 	Querier
 	Acquire(ctx context.Context) (Conn, error)
+	Stats() Stats
+}
+
+// Stats is the state of a pool.
+type Stats struct {
+	// Limit is the most connections that it opens, or 0 for any number.
+	Limit int
+	Idle  int
 }
 
 // Conn is one borrowed connection. Exactly one of Release and Discard ends the

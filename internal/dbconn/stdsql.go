@@ -65,6 +65,11 @@ func (p stdPool) Acquire(ctx context.Context) (Conn, error) {
 	return stdConn{stdQuerier{conn}, conn}, nil
 }
 
+func (p stdPool) Stats() Stats {
+	s := p.db.Stats()
+	return Stats{Limit: s.MaxOpenConnections, Idle: s.Idle}
+}
+
 type stdConn struct {
 	stdQuerier
 	conn *sql.Conn

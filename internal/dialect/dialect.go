@@ -25,7 +25,7 @@ type Dialect interface {
 	Claim(ctx context.Context, tx dbconn.Querier, table string, records []Record, token int64) (Claimed, error)
 	// Protect arms tx against a handler that ends it or outlives it. txID is
 	// from a claim in tx, or empty.
-	Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string) (Protection, error)
+	Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string, token int64) (Protection, error)
 
 	// Prune removes a chunk of records, passing over locked ones.
 	Prune(ctx context.Context, tx dbconn.Querier, c Chunk) (int64, error)
@@ -83,7 +83,8 @@ type Syntax struct {
 type Class int
 
 const (
-	// Unknown errors did not come from the server.
+	// Unknown errors do not say what became of the statement. They come from the
+	// network, the driver or a proxy, or end the session.
 	Unknown Class = iota
 	// Refused means that the server turned the statement down.
 	Refused
@@ -98,7 +99,8 @@ type Claimed struct {
 	// Inserted is how many of the keys were new.
 	Inserted int
 	// TxID identifies the transaction, where Protect needs that.
-	TxID string
+	TxID    string
+	Receipt Receipt
 }
 
 // Protection watches one transaction while handlers run in it.
@@ -111,6 +113,8 @@ type Protection struct {
 	Over func() bool
 	// Restore undoes Protect, once the transaction has surely ended. It may be nil.
 	Restore func(ctx context.Context) error
+	// Receipt is set if there was no claim to give one.
+	Receipt Receipt
 }
 
 // The ways in which a transaction can be found broken.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 )
 
@@ -18,7 +19,9 @@ type Work func(ctx context.Context, tx *Tx, fresh []int) error
 // Apply claims the records, whose keys must be valid and distinct, and runs
 // work for the new ones in the same transaction. After a deadlock or a lost
 // connection it starts again. An error that is no fault of the work wraps
-// [oncemill.ErrUnavailable].
+// [oncemill.ErrUnavailable]. A failover cannot undo the outcomes that it returns.
+//
+// It is for messages, and first waits for a place in their share of the pool.
 func (e *Engine) Apply(ctx context.Context, records []Record, work Work) ([]Outcome, error) {
 	return e.ApplyWatched(ctx, records, func() {}, work)
 }
@@ -28,7 +31,41 @@ func (e *Engine) ApplyWatched(ctx context.Context, records []Record, began func(
 	if err := e.RefuseNesting(ctx); err != nil {
 		return nil, err
 	}
-	a := application{engine: e, records: records, began: began, work: work}
+	if err := e.messages.enter(ctx, e.pool); err != nil {
+		return nil, Unavailable(fmt.Errorf("begin: %w", err))
+	}
+	defer e.messages.leave(e.pool)
+	return (&application{engine: e, records: records, began: began, work: work}).run(ctx)
+}
+
+// ApplyNow is [Engine.Apply] for the service's own calls, which may use all of the pool.
+func (e *Engine) ApplyNow(ctx context.Context, records []Record, work Work) ([]Outcome, error) {
+	if err := e.RefuseNesting(ctx); err != nil {
+		return nil, err
+	}
+	return (&application{engine: e, records: records, began: func() {}, work: work}).run(ctx)
+}
+
+// InTx runs work in a transaction that no record guards.
+func (e *Engine) InTx(ctx context.Context, work func(ctx context.Context, tx *Tx) error) error {
+	_, err := e.ApplyNow(ctx, nil, func(ctx context.Context, tx *Tx, _ []int) error { return work(ctx, tx) })
+	return err
+}
+
+// application is the state that the tries of one Apply share.
+type application struct {
+	engine   *Engine
+	records  []Record
+	began    func()
+	work     Work
+	outcomes []Outcome
+	// doubtful holds the tokens of tries whose COMMIT was not answered.
+	doubtful []int64
+	// cuts counts the connections that have been lost.
+	cuts int
+}
+
+func (a *application) run(ctx context.Context) ([]Outcome, error) {
 	for try := 1; ; try++ {
 		again, err := a.try(ctx)
 		switch {
@@ -43,58 +80,36 @@ func (e *Engine) ApplyWatched(ctx context.Context, records []Record, began func(
 	}
 }
 
-// InTx runs work in a transaction that no record guards.
-func (e *Engine) InTx(ctx context.Context, work func(ctx context.Context, tx *Tx) error) error {
-	_, err := e.Apply(ctx, nil, func(ctx context.Context, tx *Tx, _ []int) error { return work(ctx, tx) })
-	return err
-}
-
-// application is the state that the tries of one Apply share.
-type application struct {
-	engine   *Engine
-	records  []Record
-	began    func()
-	work     Work
-	outcomes []Outcome
-	// doubtful holds the tokens of tries whose COMMIT was not answered.
-	doubtful []int64
-	// cuts counts the connections that the work has lost.
-	cuts int
-}
-
 func (a *application) try(ctx context.Context) (again bool, err error) {
 	e := a.engine
 	t, err := e.begin(ctx, e.opts.Isolation)
 	if err != nil {
-		return e.dialect.Classify(err) == dialect.Conflict, Unavailable(fmt.Errorf("begin: %w", err))
+		return a.worthRepeating(err), Unavailable(fmt.Errorf("begin: %w", err))
 	}
 	defer t.close() // also on a panic
 	a.began()
 
 	existing, txID, err := t.claim(a.records)
 	if err != nil {
-		again = e.dialect.Classify(err) == dialect.Conflict || errors.Is(err, errRecordVanished)
+		again = a.worthRepeating(err) || errors.Is(err, errRecordVanished)
 		err = t.cause(err)
 		t.close()
 		return again, Unavailable(fmt.Errorf("claim: %w", e.explainClaim(ctx, err)))
 	}
 	fresh := a.sort(existing)
 	if len(fresh) == 0 && len(a.records) > 0 {
-		return false, nil
+		err := t.confirm(t.receipt)
+		return a.worthRepeating(err), Unavailable(err)
 	}
 	if err := t.protect(txID); err != nil {
-		return false, Unavailable(fmt.Errorf("protect the transaction: %w", t.cause(err)))
+		return a.worthRepeating(err), Unavailable(fmt.Errorf("protect the transaction: %w", t.cause(err)))
 	}
 
-	t.stall.Stop()
-	workErr := a.work(t.ctx, t, fresh)
-	t.stall.Reset(stallLimit)
-
-	if f := t.verify(workErr); f.err != nil {
+	if f := t.verify(a.work(t.ctx, t, fresh)); f.err != nil {
+		t.examine(&f)
 		t.close()
 		if f.disconnected {
-			a.cuts++
-			f.disconnected = a.cuts < maxCuts
+			f.disconnected = a.mayReconnect()
 		}
 		var claimed []Record
 		if len(fresh) > 0 {
@@ -102,7 +117,21 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 		}
 		return e.judge(ctx, f, claimed, t.token)
 	}
-	return a.commit(ctx, t, len(fresh))
+	return a.commit(ctx, t, fresh)
+}
+
+// worthRepeating reports whether a step of the store's own may succeed at once in
+// a new transaction.
+func (a *application) worthRepeating(err error) bool {
+	if errors.Is(err, dbconn.ErrSilent) || errors.Is(err, dbconn.ErrReadOnly) {
+		return a.mayReconnect()
+	}
+	return a.engine.dialect.Classify(err) == dialect.Conflict
+}
+
+func (a *application) mayReconnect() bool {
+	a.cuts++
+	return a.cuts < maxCuts
 }
 
 // sort fills in the outcomes, and returns the indexes of the new records.
@@ -122,14 +151,15 @@ func (a *application) sort(existing map[oncemill.Key]stored) []int {
 	return fresh
 }
 
-func (a *application) commit(ctx context.Context, t *Tx, count int) (again bool, err error) {
+func (a *application) commit(ctx context.Context, t *Tx, fresh []int) (again bool, err error) {
 	e := a.engine
 	start := time.Now()
-	if err = t.commit(); err == nil {
-		if count > 0 {
+	if err = t.commitConfirmed(); err == nil {
+		if len(fresh) > 0 {
+			e.history.newest.Store(&commitMark{a.records[fresh[0]].Key, t.token})
 			e.Observe(ctx, oncemill.Event{
 				Kind: oncemill.EventCommitted, Key: oncemill.Key{Consumer: a.records[0].Key.Consumer},
-				Count: count, Duration: time.Since(start),
+				Count: len(fresh), Duration: time.Since(start),
 			})
 		}
 		return false, nil
@@ -143,6 +173,7 @@ func (a *application) commit(ctx context.Context, t *Tx, count int) (again bool,
 		// It has committed, has not, or is about to. A SELECT can be wrong about
 		// the last; a new claim waits for the answer.
 		a.doubtful = append(a.doubtful, t.token)
-		return len(a.records) > 0, Unavailable(fmt.Errorf("commit, which may or may not have taken effect: %w", t.cause(err)))
+		again = len(a.records) > 0 && (!errors.Is(err, dbconn.ErrSilent) || a.mayReconnect())
+		return again, Unavailable(fmt.Errorf("commit, which may or may not have taken effect: %w", t.cause(err)))
 	}
 }

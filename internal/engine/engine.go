@@ -21,12 +21,18 @@ import (
 type Engine struct {
 	pool    dbconn.Pool
 	dialect dialect.Dialect
-	syntax  dialect.Syntax
-	opts    options
-	id      int64
+	// server is nil if the database is a file, or the engine is only for reading.
+	server dialect.Server
+	syntax dialect.Syntax
+	opts   options
+	id     int64
 	// writer queues this process's writers, where the database takes one at a time.
 	writer    chan struct{}
 	consumers identity.Consumers
+	// messages is the share of the pool for guarded messages, and statements that
+	// for the single statements of leases, dead letters and the relay.
+	messages, statements share
+	history              history
 }
 
 // options is a config with the layout that it names.
@@ -58,6 +64,10 @@ func start(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts option
 	e := &Engine{pool: pool, dialect: d, syntax: d.Syntax(), opts: opts, id: meta.StoreID}
 	if e.syntax.SingleWriter {
 		e.writer = make(chan struct{}, 1)
+	}
+	if networked, ok := d.(dialect.Networked); ok {
+		e.server = networked.NewServer()
+		e.pool = dbconn.Watch(pool, e.server, opts.Logger)
 	}
 	// A level that the driver lacks would otherwise look like an endless outage.
 	if err := e.InTx(ctx, func(context.Context, *Tx) error { return nil }); err != nil {

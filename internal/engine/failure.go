@@ -21,6 +21,10 @@ type failure struct {
 	// disconnected is set if the transaction's connection stopped answering, and
 	// the work may try another.
 	disconnected bool
+	// aborted is set if an error on its own connection ended the transaction.
+	aborted bool
+	// outage is set if that connection shows that the database is to blame.
+	outage bool
 }
 
 // maxCuts is how many connections work may lose, while the database is up,
@@ -45,9 +49,32 @@ func (t *Tx) verify(workErr error) failure {
 	case !errors.Is(err, dialect.ErrEnded):
 		return failure{err: errors.Join(workErr, fmt.Errorf("check the transaction: %w", err)), disconnected: true}
 	case workErr != nil: // the error that ended it, duly returned
-		return failure{err: workErr}
+		return failure{err: workErr, aborted: true}
 	}
 	return failure{err: broken(err)}
+}
+
+// examine rolls failed work back, and asks its connection what the error cannot
+// tell. An error that looks like an outage may be from another database that the
+// handler uses, so it counts only if our own connection bears it out.
+func (t *Tx) examine(f *failure) {
+	e := t.engine
+	switch {
+	case e.dialect.Classify(f.err) != dialect.Outage:
+	case f.disconnected:
+		f.outage = true
+	case e.server != nil && e.server.SaysReadOnly(f.err):
+		t.end()
+		f.outage = !t.tainted && dbconn.CheckWritable(t.ctx, t.conn) != nil
+		f.disconnected = f.outage
+	default:
+		f.outage = f.aborted
+	}
+	if t.restsOnReads.Load() && !f.leaked && !errors.Is(f.err, oncemill.ErrBrokenTx) {
+		if err := t.confirm(t.receipt); err != nil {
+			f.err, f.outage = err, true // the work's own error may not stand, so it is left out
+		}
+	}
 }
 
 // Glance returns an error if the transaction is known to have ended, so that
@@ -101,7 +128,6 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		}
 		e.opts.Logger.ErrorContext(ctx, "handler broke its transaction", attrs...)
 	}
-	class := e.dialect.Classify(f.err)
 	switch {
 	case f.leaked:
 		// Another run would repeat what leaked, or be skipped as a duplicate, so
@@ -109,10 +135,10 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		return false, oncemill.Permanent(&LeakError{text: f.err.Error(), Unclaimed: !committed && probeErr == nil})
 	case probeErr != nil:
 		return false, Unavailable(&UncheckedError{errors.Join(f.err, probeErr), token})
-	case class == dialect.Outage:
-		return false, Unavailable(f.err)
+	case f.outage:
+		return f.disconnected, Unavailable(f.err)
 	}
-	return class == dialect.Conflict || f.disconnected, f.err
+	return e.dialect.Classify(f.err) == dialect.Conflict || f.disconnected, f.err
 }
 
 // explainClaim names a reshard as the reason why the record table is gone.

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/oncemill/oncemill"
@@ -21,10 +22,18 @@ type Scope struct {
 	// Key is the operation being applied, or zero.
 	Key     oncemill.Key
 	outputs atomic.Int64
+	// named holds an *atomic.Int64 for each name.
+	named sync.Map
 }
 
 // NextOutput numbers the messages that the handler sends, from 0.
 func (s *Scope) NextOutput() int64 { return s.outputs.Add(1) - 1 }
+
+// NextOutputOf numbers the messages that the handler sends under one name, from 0.
+func (s *Scope) NextOutputOf(name string) int64 {
+	count, _ := s.named.LoadOrStore(name, new(atomic.Int64))
+	return count.(*atomic.Int64).Add(1) - 1
+}
 
 type scopeKey struct{}
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -22,40 +23,63 @@ func (e *Engine) Query(ctx context.Context, q dbconn.Querier, each func(dbconn.S
 	return q.Query(ctx, each, query, args...)
 }
 
-// Maintain runs one statement that commits by itself and locks only the rows
-// it changes. A process that is paused therefore holds no lock.
+// Maintain runs one INSERT, UPDATE or DELETE that commits by itself and locks only
+// the rows it changes. A process that is paused therefore holds no lock. Once it
+// has returned nil, a failover cannot undo it or any commit that came before.
 func (e *Engine) Maintain(ctx context.Context, query string, args ...any) (int64, error) {
 	for try := 1; ; try++ {
 		n, err := e.maintainOnce(ctx, query, args)
-		if err == nil || try == maxTries || e.dialect.Classify(err) != dialect.Conflict || !pause(ctx, try) {
+		again := e.dialect.Classify(err) == dialect.Conflict || (errors.Is(err, dbconn.ErrReadOnly) && try < maxCuts)
+		if !again || try == maxTries || !pause(ctx, try) {
 			return n, err
 		}
 	}
 }
 
-func (e *Engine) maintainOnce(ctx context.Context, query string, args []any) (int64, error) {
+func (e *Engine) maintainOnce(ctx context.Context, query string, args []any) (n int64, err error) {
 	leave, err := e.takeTurn(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer leave()
-	if e.syntax.NoGapLocks == "" {
+	if e.server == nil {
 		return e.Exec(ctx, e.pool, query, args...)
 	}
+	err = e.withConn(ctx, func(conn dbconn.Conn) error {
+		if e.syntax.NoGapLocks != "" {
+			if _, err := conn.Exec(ctx, e.syntax.NoGapLocks); err != nil {
+				return err
+			}
+		}
+		changed, receipt, err := e.server.Write(ctx, conn, query, args)
+		if err == nil {
+			err = e.confirm(ctx, conn, receipt)
+		}
+		if err == nil {
+			n = changed
+		}
+		return err
+	})
+	return n, err
+}
+
+// withConn lends f a connection, and closes it if f fails: a setting may still be
+// waiting there for a transaction.
+func (e *Engine) withConn(ctx context.Context, f func(dbconn.Conn) error) error {
+	if err := e.statements.enter(ctx, e.pool); err != nil {
+		return err
+	}
+	defer e.statements.leave(e.pool)
 	conn, err := e.pool.Acquire(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	var n int64
-	if _, err = conn.Exec(ctx, e.syntax.NoGapLocks); err == nil {
-		n, err = e.Exec(ctx, conn, query, args...)
+	giveBack := conn.Discard
+	defer func() { giveBack() }()
+	if err = f(conn); err == nil {
+		giveBack = conn.Release
 	}
-	if err != nil {
-		conn.Discard() // the setting may still be waiting for a transaction
-		return 0, err
-	}
-	conn.Release()
-	return n, nil
+	return err
 }
 
 // takeTurn waits until this process has no other writer, if the database needs

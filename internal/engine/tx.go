@@ -7,30 +7,25 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 )
 
-// stallLimit bounds the steps before and after the handler, so that a
-// connection that has gone silent is given up.
-const stallLimit = time.Minute
-
-var errStalled = errors.New("the database has not answered for a minute")
-
 // Tx is a transaction that the store owns, on a connection of its own.
 type Tx struct {
 	dbconn.Querier
-	engine     *Engine
-	conn       dbconn.Conn
-	tx         dbconn.Tx
-	ctx        context.Context // it lives exactly as long as the transaction
-	cancel     context.CancelCauseFunc
-	stall      *time.Timer
-	leave      func()
-	protection dialect.Protection
-	token      int64
+	engine       *Engine
+	conn         dbconn.Conn
+	tx           dbconn.Tx
+	ctx          context.Context // it lives exactly as long as the transaction
+	cancel       context.CancelCauseFunc
+	leave        func()
+	protection   dialect.Protection
+	receipt      dialect.Receipt
+	token        int64
+	killer       killer
+	restsOnReads atomic.Bool
 	// ended is set once we have asked for a commit or a rollback.
 	ended atomic.Bool
 	// tainted is set if the connection's state is unknown.
@@ -40,7 +35,7 @@ type Tx struct {
 	afterCommit []func()
 }
 
-// begin must be followed by close. The stall timer is running when it returns.
+// begin must be followed by close.
 func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
 	leave, err := e.takeTurn(ctx)
 	if err != nil {
@@ -48,9 +43,11 @@ func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, erro
 	}
 	t := &Tx{engine: e, leave: leave, token: rand.Int64() | 1}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	t.stall = time.AfterFunc(stallLimit, func() { t.Abort(errStalled) })
 	if t.conn, err = e.pool.Acquire(t.ctx); err == nil {
 		t.tx, err = t.conn.Begin(t.ctx, level)
+	}
+	if err == nil {
+		err = t.killWhenAbandoned()
 	}
 	if err != nil {
 		err = t.cause(err)
@@ -58,7 +55,7 @@ func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, erro
 		t.close()
 		return nil, err
 	}
-	t.Querier = t.tx
+	t.Querier = dbconn.Unwatched(t.tx)
 	return t, nil
 }
 
@@ -97,21 +94,32 @@ func (t *Tx) cause(err error) error {
 
 // insert is one statement of a claim.
 func (t *Tx) insert(table string, records []Record) (dialect.Claimed, error) {
-	return t.engine.dialect.Claim(t.ctx, t.tx, table, records, t.token)
+	claimed, err := t.engine.dialect.Claim(t.ctx, t.tx, table, records, t.token)
+	t.receipt = claimed.Receipt
+	return claimed, err
 }
 
 func (t *Tx) protect(txID string) (err error) {
-	t.protection, err = t.engine.dialect.Protect(t.ctx, t.conn, t.tx, txID)
+	t.protection, err = t.engine.dialect.Protect(t.ctx, t.conn, t.tx, txID, t.token)
 	if err != nil {
 		t.tainted = true
+	}
+	if txID == "" {
+		t.receipt = t.protection.Receipt
 	}
 	return err
 }
 
 func (t *Tx) commit() error {
 	t.ended.Store(true)
-	if err := t.tx.Commit(t.ctx); err != nil {
+	if !t.spareSession() { // a commit that is under way is left to finish
 		t.tainted = true
+		return context.Cause(t.ctx)
+	}
+	if err := t.tx.Commit(t.ctx); err != nil {
+		if t.tainted = true; errors.Is(err, dbconn.ErrSilent) {
+			t.killAfterAll() // the COMMIT may never have arrived
+		}
 		return err
 	}
 	t.mu.Lock()
@@ -122,22 +130,50 @@ func (t *Tx) commit() error {
 	return nil
 }
 
-// close rolls back unless the transaction has ended, and gives up the connection.
-// It may be called more than once.
-func (t *Tx) close() {
-	if !t.ended.Swap(true) && t.tx != nil && t.tx.Rollback(t.ctx) != nil {
-		// The driver may be rolling back on another goroutine, or not at all.
-		// Restoring autocommit now could commit the handler's writes.
-		t.tainted = true
+// commitConfirmed returns nil only once a failover cannot undo the commit.
+func (t *Tx) commitConfirmed() error {
+	server := t.engine.server
+	if server == nil {
+		return t.commit()
 	}
-	if t.conn != nil {
-		if t.tainted || (t.protection.Restore != nil && t.protection.Restore(t.ctx) != nil) {
+	left, err := server.Commit(t.conn, t.receipt, t.commit)
+	if err != nil {
+		return err
+	}
+	if t.restsOnReads.Load() && left.Settled { // it may have written nothing, and so not waited
+		left = t.receipt
+	}
+	return t.confirm(left)
+}
+
+// end rolls back unless the transaction has ended, and restores the session. It
+// may be called more than once.
+func (t *Tx) end() {
+	if !t.ended.Swap(true) && t.tx != nil {
+		if t.tx.Rollback(t.ctx) != nil {
+			// The driver may be rolling back on another goroutine, or not at all.
+			// Restoring autocommit now could commit the handler's writes.
+			t.tainted = true
+			t.cancel(errConnectionLost) // which has the session killed
+		} else if !t.spareSession() {
+			t.tainted = true
+		}
+	}
+	if restore := t.protection.Restore; restore != nil && !t.tainted {
+		t.protection.Restore, t.tainted = nil, restore(t.ctx) != nil
+	}
+}
+
+// close ends the transaction and gives up the connection. It may be called more than once.
+func (t *Tx) close() {
+	if t.end(); t.conn != nil {
+		if t.tainted {
 			t.conn.Discard()
 		} else {
 			t.conn.Release()
 		}
 		t.conn = nil
+		t.awaitKill() // only now, as the kill may need this place in the pool
 	}
-	t.stall.Stop()
 	t.Abort(context.Canceled)
 }

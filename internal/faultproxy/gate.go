@@ -29,7 +29,9 @@ type board struct {
 type state struct {
 	fault
 	// cuts counts calls of Cut, so a connection notices one that was lifted at once.
-	cuts    int
+	cuts int
+	// lost counts calls of LoseOpen.
+	lost    int
 	changed chan struct{}
 }
 
@@ -44,11 +46,23 @@ func (b *board) get() state {
 func (b *board) set(f fault) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	close(b.current.changed)
-	b.current.fault, b.current.changed = f, make(chan struct{})
+	b.current.fault = f
 	if f.cut {
 		b.current.cuts++
 	}
+	b.announce()
+}
+
+func (b *board) loseOpen() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.current.lost++
+	b.announce()
+}
+
+func (b *board) announce() {
+	close(b.current.changed)
+	b.current.changed = make(chan struct{})
 }
 
 // gate is the one toxic on each direction, and follows the board. Adding and
@@ -58,8 +72,8 @@ type gate struct {
 	replies bool
 }
 
-// NewState records the cuts that came before the connection.
-func (g *gate) NewState() any { return g.board.get().cuts }
+// NewState records what came before the connection.
+func (g *gate) NewState() any { return g.board.get() }
 
 // Pipe carries one direction of one connection.
 func (g *gate) Pipe(stub *toxics.ToxicStub) {
@@ -72,9 +86,10 @@ func (g *gate) Pipe(stub *toxics.ToxicStub) {
 func (g *gate) forward(stub *toxics.ToxicStub) {
 	var held *stream.StreamChunk
 	lostReply := false
+	born, _ := stub.State.(state)
 	for {
 		s := g.board.get()
-		if s.cut || stub.State != s.cuts || (lostReply && !s.drop) {
+		if s.cut || born.cuts != s.cuts || (lostReply && !s.drop) {
 			return
 		}
 		var (
@@ -83,7 +98,7 @@ func (g *gate) forward(stub *toxics.ToxicStub) {
 			due <-chan time.Time
 		)
 		switch {
-		case s.stall:
+		case s.stall || born.lost != s.lost:
 		case held == nil:
 			in = stub.Input
 		case g.replies && s.drop:

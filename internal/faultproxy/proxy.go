@@ -79,6 +79,10 @@ func (p *Proxy) Cut() { p.board.set(fault{cut: true}) }
 // frozen server. The bytes go on their way when the fault is lifted.
 func (p *Proxy) Stall() { p.board.set(fault{stall: true}) }
 
+// LoseOpen makes the connections that are open now silent until the next Cut, as
+// when a NAT forgets them. Neither end hears the other close. New ones work.
+func (p *Proxy) LoseOpen() { p.board.loseOpen() }
+
 // Delay holds each reply for d.
 func (p *Proxy) Delay(d time.Duration) { p.board.set(fault{delay: d}) }
 

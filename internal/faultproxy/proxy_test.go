@@ -101,6 +101,15 @@ func TestStallAndDelayLoseNothing(t *testing.T) {
 	require.NoError(t, echo(conn, patience))
 }
 
+func TestLoseOpen(t *testing.T) {
+	proxy := echoProxy(t)
+	conn := dial(t, proxy)
+	require.NoError(t, echo(conn, patience))
+	proxy.LoseOpen()
+	require.NoError(t, echo(dial(t, proxy), patience))
+	require.ErrorIs(t, echo(conn, 100*time.Millisecond), os.ErrDeadlineExceeded)
+}
+
 func TestDropReplies(t *testing.T) {
 	proxy := echoProxy(t)
 	busy, idle := dial(t, proxy), dial(t, proxy)

@@ -44,9 +44,10 @@ func (t *table) free() string {
 }
 
 func (t *table) read(ctx context.Context, c Claim) (r row, err error) {
-	err = t.engine.Query(ctx, t.engine.Pool(), func(scan dbconn.Scan) error {
+	err = t.engine.QueryConfirmed(ctx, func(scan dbconn.Scan) (bool, error) {
 		r.found = true
-		return scan(&r.free, &r.done, &r.holder, &r.fence)
+		err := scan(&r.free, &r.done, &r.holder, &r.fence)
+		return r.done && !r.free, err // a repeat is acked on the strength of that
 	}, "SELECT "+t.free()+", done = 1, holder, fence FROM "+t.name+" WHERE entry_key = ?", c.Digest)
 	return r, err
 }

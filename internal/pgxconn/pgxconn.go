@@ -63,6 +63,11 @@ func (p pool) Acquire(ctx context.Context) (dbconn.Conn, error) {
 	return &conn{querier: querier{c}, conn: c, unwatch: func() bool { return true }}, nil
 }
 
+func (p pool) Stats() dbconn.Stats {
+	s := p.pool.Stat()
+	return dbconn.Stats{Limit: int(s.MaxConns()), Idle: int(s.IdleConns())}
+}
+
 type conn struct {
 	querier
 	conn *pgxpool.Conn

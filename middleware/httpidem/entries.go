@@ -26,12 +26,30 @@ type entry struct {
 	fingerprint, header, body []byte
 }
 
+func (t entries) selectEntry() string {
+	return "SELECT token, status, fingerprint, header, body FROM " + t.table + " WHERE entry_key = ? AND expires_at > " + t.Syntax().Now
+}
+
+func scanEntry(scan dbconn.Scan) (*entry, error) {
+	e := &entry{}
+	return e, scan(&e.token, &e.status, &e.fingerprint, &e.header, &e.body)
+}
+
 // find returns nil if the key has no row that is still in force.
-func (t entries) find(ctx context.Context, q dbconn.Querier, key []byte) (found *entry, err error) {
-	err = t.Query(ctx, q, func(scan dbconn.Scan) error {
-		found = &entry{}
-		return scan(&found.token, &found.status, &found.fingerprint, &found.header, &found.body)
-	}, "SELECT token, status, fingerprint, header, body FROM "+t.table+" WHERE entry_key = ? AND expires_at > "+t.Syntax().Now, key)
+func (t entries) find(ctx context.Context, tx *engine.Tx, key []byte) (found *entry, err error) {
+	err = t.Query(ctx, tx, func(scan dbconn.Scan) (err error) {
+		found, err = scanEntry(scan)
+		return err
+	}, t.selectEntry(), key)
+	return found, err
+}
+
+// findConfirmed is find outside a transaction. A failover cannot undo what it returns.
+func (t entries) findConfirmed(ctx context.Context, key []byte) (found *entry, err error) {
+	err = t.QueryConfirmed(ctx, func(scan dbconn.Scan) (_ bool, err error) {
+		found, err = scanEntry(scan)
+		return true, err
+	}, t.selectEntry(), key)
 	return found, err
 }
 

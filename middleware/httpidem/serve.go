@@ -32,7 +32,7 @@ func (g *Guard) serve(req *request, next http.Handler) (*response, error) {
 		return nil, errRunning
 	}
 	// A replay takes no lock, so that repeats of a finished request never refuse each other.
-	if found, err := g.entries.find(ctx, g.engine.Pool(), req.key); err != nil {
+	if found, err := g.entries.findConfirmed(ctx, req.key); err != nil {
 		return nil, engine.Unavailable(err)
 	} else if found != nil {
 		return found.replay(req)
@@ -73,6 +73,7 @@ func (g *Guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next h
 		return nil, engine.Unavailable(fmt.Errorf("claim the key: %w", err))
 	}
 	if found != nil {
+		tx.RestsOnReads()
 		res, err := found.replay(req)
 		if err != nil {
 			return nil, err

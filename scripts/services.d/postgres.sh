@@ -14,12 +14,25 @@ create_cluster() {
 	rm -rf "$DIR/data.new"
 	mkdir "$DIR/data.new"
 	((UID)) || chown 65534:65534 "$DIR/data.new"
+	if [[ $EXTRA_CONFIG =~ primary_conninfo\ =\ \'([^\']*)\' ]]; then
+		copy_primary "${BASH_REMATCH[1]}"
+	else
+		init_primary
+	fi >"$DIR/init.log" 2>&1 || fail_with_logs "could not create its data"
+	mv "$DIR/data.new" "$DIR/data"
+}
+
+# A configuration that names a primary makes this server its standby.
+copy_primary() {
+	"${AS_OWNER[@]}" "$PREFIX/bin/pg_basebackup" -D "$DIR/data.new" --dbname="$1" --checkpoint=fast --no-sync &&
+		chmod 700 "$DIR/data.new" && "${AS_OWNER[@]}" touch "$DIR/data.new/standby.signal"
+}
+
+init_primary() {
 	echo oncemill >"$DIR/password"
 	(cd "$DIR" && "${AS_OWNER[@]}" "$PREFIX/bin/initdb" -D data.new --username=oncemill --pwfile=password \
 		--auth=scram-sha-256 --encoding=UTF8 --locale=C --no-sync &&
-		echo 'CREATE DATABASE oncemill' | "${AS_OWNER[@]}" "$PREFIX/bin/postgres" --single -D data.new postgres) \
-		>"$DIR/init.log" 2>&1 || fail_with_logs "could not create its data"
-	mv "$DIR/data.new" "$DIR/data"
+		echo 'CREATE DATABASE oncemill' | "${AS_OWNER[@]}" "$PREFIX/bin/postgres" --single -D data.new postgres)
 }
 
 svc_start() {

@@ -27,7 +27,7 @@ func (d impl) Claim(ctx context.Context, tx dbconn.Querier, table string, record
 // Protect needs both of its halves. A deadlock rolls the whole transaction
 // back; if the handler carries on, autocommit=0 keeps its later statements
 // from committing, and the lost savepoint shows that they must not.
-func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, _ string) (dialect.Protection, error) {
+func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, _ string, _ int64) (dialect.Protection, error) {
 	for _, statement := range [...]string{"SET autocommit=0", "SAVEPOINT oncemill"} {
 		if _, err := tx.Exec(ctx, statement); err != nil {
 			return dialect.Protection{}, err

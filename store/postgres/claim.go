@@ -2,29 +2,37 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 )
 
-const onConflict = " ON CONFLICT (" + dialect.KeyColumns + ") DO NOTHING"
+const (
+	oneRecord   = "VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"
+	manyRecords = `SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
+		$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])`
+)
+
+// claimEnd gives one row even if every key is a duplicate, which needs a receipt too.
+var claimEnd = " ON CONFLICT (" + dialect.KeyColumns + `) DO NOTHING RETURNING 1)
+	SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, ''), ` +
+	setMark + " || " + fmt.Sprintf(takeLabel, "$10") + ", " + receiptColumns + " FROM claimed"
 
 func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {
-	var claimed dialect.Claimed
-	insert := "INSERT INTO " + table + " (" + dialect.RecordColumns + ") "
+	var args []any
+	rows := manyRecords
 	if len(records) > 1 {
-		err := dbconn.QueryRow(ctx, tx, "WITH claimed AS ("+insert+`
-			SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
-				$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])`+onConflict+` RETURNING 1)
-			SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, ''), `+setMark+` FROM claimed`,
-			byColumn(records, token), &claimed.Inserted, &claimed.TxID, new(string))
-		return claimed, err
+		args = byColumn(records, token)
+	} else {
+		rows = oneRecord
+		_, args = dialect.RecordValues(records, token)
 	}
-	_, args := dialect.RecordValues(records, token)
-	err := tx.Query(ctx, func(scan dbconn.Scan) error {
-		claimed.Inserted++
-		return scan(&claimed.TxID, new(string))
-	}, insert+"VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"+onConflict+" RETURNING pg_current_xact_id()::text, "+setMark, args...)
+	var claimed dialect.Claimed
+	var r receipt
+	err := dbconn.QueryRow(ctx, tx, "WITH claimed AS (INSERT INTO "+table+" ("+dialect.RecordColumns+") "+rows+claimEnd,
+		r.before(args), r.after(&claimed.Inserted, &claimed.TxID, new(string))...)
+	claimed.Receipt = r.Receipt
 	return claimed, err
 }
 

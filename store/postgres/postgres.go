@@ -63,19 +63,27 @@ func (impl) Bind(query string, args []any) (string, []any) {
 // statement, from crowding the user's statements out of the driver's cache.
 const maxCachedArgs = 64
 
+const stateReadOnly = "25006"
+
 func (impl) Classify(err error) dialect.Class {
-	switch state := sqlState(err); {
-	case state == "":
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
 		return dialect.Unknown
+	}
+	switch state := e.Code; {
 	case state == "40001", // serialization failure
 		state == "40P01", // deadlock
 		state == "55P03": // lock not available
 		return dialect.Conflict
-	case strings.HasPrefix(state, "08"), // connection exception
-		state == "53100", state == "53300", // disk full, too many connections
+	case state == "53100", state == "53300", // disk full, too many connections
 		state == "57P01", state == "57P02", state == "57P03", // stopping, crashed, starting
-		state == "25006": // read-only, as after a failover
+		state == stateReadOnly:
 		return dialect.Outage
+	case strings.HasPrefix(state, "08"), // a pooler lost its server, but also a NUL byte in a statement
+		state == "40003",                             // statement completion unknown
+		e.Severity == "FATAL", e.Severity == "PANIC", // as from a session's timeouts
+		e.SeverityUnlocalized == "FATAL", e.SeverityUnlocalized == "PANIC":
+		return dialect.Unknown
 	}
 	return dialect.Refused
 }

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,10 +13,12 @@ import (
 // Protect compares transaction ids. After a swallowed error PostgreSQL refuses
 // every statement, so nothing can leak; after an explicit ROLLBACK it commits
 // each on its own, which can be noticed but not prevented.
-func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string) (dialect.Protection, error) {
+func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string, token int64) (dialect.Protection, error) {
 	const currentID = "SELECT pg_current_xact_id()::text"
+	var r receipt
 	if txID == "" {
-		if err := dbconn.QueryRow(ctx, tx, currentID, nil, &txID); err != nil {
+		query := currentID + ", " + fmt.Sprintf(takeLabel, "$1") + ", " + receiptColumns
+		if err := dbconn.QueryRow(ctx, tx, query, r.before([]any{token}), r.after(&txID, new(string))...); err != nil {
 			return dialect.Protection{}, err
 		}
 	}
@@ -24,7 +27,7 @@ func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, tx
 		now := glance(conn)
 		return now == ended || (now == open && first == marked)
 	}
-	return dialect.Protection{Over: over, Verify: func(ctx context.Context) error {
+	return dialect.Protection{Receipt: r.Receipt, Over: over, Verify: func(ctx context.Context) error {
 		if glance(conn) == marked {
 			return nil
 		}

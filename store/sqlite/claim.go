@@ -20,7 +20,7 @@ func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records 
 // Protect vetoes every commit while handlers run. An interrupted statement or
 // OR ROLLBACK ends the transaction, and later statements would each commit on
 // their own. The lost savepoint shows that this happened.
-func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, _ string) (dialect.Protection, error) {
+func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, _ string, _ int64) (dialect.Protection, error) {
 	if _, err := tx.Exec(ctx, "SAVEPOINT oncemill"); err != nil {
 		return dialect.Protection{}, err
 	}

@@ -26,8 +26,13 @@ func Open(path string) (*sql.DB, error) {
 	if path == "" {
 		return nil, errors.New("sqlite: the path is empty")
 	}
-	return sql.Open("sqlite", "file:"+url.PathEscape(path)+
+	// Not by the driver's name, which may be another driver's: see package sqlitename.
+	connector, err := sqlite.NewConnector("file:" + url.PathEscape(path) +
 		"?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
 }
 
 type impl struct{}

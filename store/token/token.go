@@ -93,6 +93,7 @@ func (i *Issuer) Consume(ctx context.Context, scope, token string) error {
 	case err != nil:
 		return fmt.Errorf("token: consume: %w", err)
 	case n == 0:
+		tx.RestsOnReads() // the caller may tell its user that the first submit has succeeded
 		return ErrInvalid
 	}
 	return nil

@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// killWhenAbandoned has the transaction's session ended from another connection
+// if its context ends first. Closing our own end does not free its locks: a server
+// looks for a closed connection only once the running statement is over, and never
+// hears of one that has gone silent. Copies of the message, and the rest of its
+// group, would wait for those locks.
+func (t *Tx) killWhenAbandoned() error {
+	e := t.engine
+	if e.server == nil {
+		return nil
+	}
+	label, err := e.server.Label(t.ctx, t.conn, t.tx, t.token)
+	if err != nil {
+		return err
+	}
+	t.killer.label = label
+	t.killer.done = make(chan struct{})
+	stop := context.AfterFunc(t.ctx, t.kill)
+	t.killer.callOff = sync.OnceValue(stop)
+	return nil
+}
+
+// killer is a transaction's state for that. It is zero if there is no server.
+type killer struct {
+	label int64
+	// callOff reports false if the kill has begun.
+	callOff func() bool
+	// done is closed when the kill is over.
+	done chan struct{}
+	// late is set if the kill was started after it had been called off.
+	late bool
+}
+
+// spareSession reports false if it is too late for that.
+func (t *Tx) spareSession() bool { return t.killer.callOff == nil || t.killer.callOff() }
+
+// killAfterAll starts a kill that had been called off.
+func (t *Tx) killAfterAll() {
+	if t.killer.late = t.killer.done != nil; t.killer.late {
+		go t.kill()
+	}
+}
+
+func (t *Tx) kill() {
+	defer close(t.killer.done)
+	e, cause := t.engine, context.Cause(t.ctx)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), 4*probeLimit) // long enough to get past silent connections
+	defer cancel()
+	switch killed, err := e.server.Kill(ctx, e.pool, t.killer.label); {
+	case errors.Is(cause, context.Canceled): // a shutdown, or a group that has broken up
+	case err != nil:
+		e.opts.Logger.WarnContext(ctx, "an abandoned transaction may keep its locks until the database ends its session", "cause", cause, "error", err)
+	case killed:
+		e.opts.Logger.WarnContext(ctx, "ended the database session of an abandoned transaction", "cause", cause)
+	}
+}
+
+// awaitKill gives a kill that has begun a moment to finish. It does not hold up a
+// shutdown for a database that is down.
+func (t *Tx) awaitKill() {
+	if t.spareSession() && !t.killer.late {
+		return
+	}
+	select {
+	case <-t.killer.done:
+	case <-time.After(lastProbeLimit):
+	}
+}

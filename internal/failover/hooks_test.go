@@ -1,0 +1,64 @@
+package failover_test
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/pgxconn"
+	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/store"
+)
+
+// commitHook runs in place of each COMMIT.
+type commitHook func(ctx context.Context, tx dbconn.Tx) error
+
+// newHookedService also keeps the pool that is under the store. hook may be nil.
+func newHookedService(t *testing.T, db *testdb.DB, hook commitHook) *service {
+	t.Helper()
+	s := &service{DB: db, raw: dbconn.FromDB(db.DB)}
+	if db.Native() {
+		s.raw = pgxconn.FromPool(db.PgxPool())
+	}
+	pool := s.raw
+	if hook != nil {
+		pool = hookedPool{pool, hook}
+	}
+	e, err := engine.Open(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Config{Logger: slog.New(slog.NewTextHandler(s, nil))})
+	require.NoError(t, err)
+	s.store = (*store.Store)(e)
+	return s
+}
+
+type hookedPool struct {
+	dbconn.Pool
+	hook commitHook
+}
+
+func (p hookedPool) Acquire(ctx context.Context) (dbconn.Conn, error) {
+	conn, err := p.Pool.Acquire(ctx)
+	return hookedConn{conn, p.hook}, err
+}
+
+type hookedConn struct {
+	dbconn.Conn
+	hook commitHook
+}
+
+func (c hookedConn) Begin(ctx context.Context, level sql.IsolationLevel) (dbconn.Tx, error) {
+	tx, err := c.Conn.Begin(ctx, level)
+	return hookedTx{tx, c.hook}, err
+}
+
+type hookedTx struct {
+	dbconn.Tx
+	hook commitHook
+}
+
+func (tx hookedTx) Commit(ctx context.Context) error { return tx.hook(ctx, tx.Tx) }
