@@ -38,8 +38,23 @@ func (g *Guard) newHandler(single message.HandlerFunc, timeout time.Duration) *h
 	return h
 }
 
-// process makes one attempt at a message. nil means that it may be acked.
+// process is the guard without the stack. It leaves failures to the middleware
+// outside, but first keeps the two kinds that a retry or an ack there would hide.
 func (h *handler) process(j *job) error {
+	err := h.try(j)
+	var parkErr error
+	if _, leaked := errors.AsType[*engine.LeakError](err); leaked {
+		parkErr = h.parkLeak(j, err, 1)
+	} else if errors.Is(err, deadletter.ErrMismatch) {
+		if parkErr = h.park(j, err, 1); !h.cfg.ParkMismatches {
+			err = nil
+		}
+	}
+	return cmp.Or(parkErr, err)
+}
+
+// try makes one attempt at a message. nil means that it may be acked.
+func (h *handler) try(j *job) error {
 	if j.foreign {
 		return nil
 	}
@@ -100,7 +115,7 @@ func (h *handler) conclude(j *job, outcome engine.Outcome, cached bool) error {
 		h.engine.Logger().WarnContext(j.ctx, "duplicate message has another payload than the one applied", j.attrs()...)
 		h.engine.Observe(j.ctx, j.event(oncemill.EventMismatch, nil))
 		// It may be another operation, or the correction of the first, so only a person drops it.
-		return h.keepMismatch(j)
+		return deadletter.ErrMismatch
 	case engine.Stranded:
 		return engine.ErrStranded
 	case engine.Voided:
@@ -175,7 +190,7 @@ func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 func recovering(f func() error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+			err = fmt.Errorf("panic: %.4096s\n%s", fmt.Sprint(p), debug.Stack())
 		}
 	}()
 	return f()

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"fmt"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/deadletter"
@@ -23,14 +24,14 @@ func (g *Guard) park(j *job, cause error, attempts int) error {
 	for failures := 1; ; failures++ {
 		switch err := deadletter.Of(g.engine).Park(j.ctx, letter); {
 		case err == nil:
-			g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", cause)...)
+			g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", brief(cause))...)
 			g.engine.Observe(j.ctx, j.event(oncemill.EventParked, cause))
 			return nil
 		case errors.Is(err, engine.ErrNotFound):
 			g.logDiscarded(j)
 			return nil
 		case j.ctx.Err() != nil:
-			return errors.Join(j.ctx.Err(), err, cause)
+			return engine.Unavailable(fmt.Errorf("%s, and it could not be parked: %w", brief(cause), errors.Join(j.ctx.Err(), err)))
 		default:
 			g.engine.Logger().ErrorContext(j.ctx, "message cannot be parked yet", j.attrs("error", err)...)
 			g.pause(j.ctx, failures)
@@ -38,13 +39,8 @@ func (g *Guard) park(j *job, cause error, attempts int) error {
 	}
 }
 
-// keepMismatch parks the message. With ParkMismatches, the middleware outside then sees an error.
-func (g *Guard) keepMismatch(j *job) error {
-	if err := g.park(j, deadletter.ErrMismatch, 1); err != nil || !g.cfg.ParkMismatches {
-		return err
-	}
-	return deadletter.ErrMismatch
-}
+// brief keeps an error that quotes a large message from filling the log.
+func brief(err error) string { return string(engine.ErrorText(err)) }
 
 var errDiscarded = errors.New("the replay's dead letter has been discarded")
 

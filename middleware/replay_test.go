@@ -45,6 +45,26 @@ func TestAMismatchIsKeptUnderTheBareMiddleware(t *testing.T) {
 	}
 }
 
+// A Retry outside would run it again, and the record would pass for a duplicate.
+func TestAnEarlyCommitIsKeptUnderTheBareMiddleware(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.Postgres), middleware.Config{Consumers: map[string]string{"": "deduct"}})
+	_, err := r.guard.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+		return nil, testdb.EndTx(msg.Context(), true)
+	})(order("A"))
+	require.ErrorIs(t, err, oncemill.ErrBrokenTx)
+	letters := r.deadLetters()
+	require.Len(t, letters, 1)
+	require.Equal(t, "committed-early", letters[0].Reason)
+}
+
+func TestAHugeErrorIsLoggedInPart(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{MaxAttempts: 2})
+	r.serve(func(*message.Message) error { return errors.New(strings.Repeat("x", 1<<20)) }).mustAck(t, order("A"))
+	require.Less(t, len(r.logged()), 1<<15)
+}
+
 func TestAKeptMismatchIsAppliedAsNewOnlyOnce(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {

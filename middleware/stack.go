@@ -9,7 +9,6 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
 )
 
@@ -67,14 +66,11 @@ func (h *handler) attempt(msg *message.Message) error {
 		j, err := h.identify(msg)
 		if err == nil {
 			j.alone, j.record.Abandoned = attempts > 0, abandoned
-			err = h.process(j)
+			err = h.try(j)
 			abandoned = j.record.Abandoned
 		}
 		if _, leaked := errors.AsType[*engine.LeakError](err); leaked {
 			return h.parkLeak(j, err, attempts+1)
-		}
-		if errors.Is(err, deadletter.ErrMismatch) { // it has been parked
-			return nil
 		}
 		if err == nil || j.ctx.Err() != nil {
 			return err
@@ -84,7 +80,7 @@ func (h *handler) attempt(msg *message.Message) error {
 				return h.park(j, err, attempts)
 			}
 		}
-		h.engine.Logger().WarnContext(j.ctx, "message failed, and will be tried again", j.attrs("attempts", attempts, "error", err)...)
+		h.engine.Logger().WarnContext(j.ctx, "message failed, and will be tried again", j.attrs("attempts", attempts, "error", brief(err))...)
 		h.engine.Observe(j.ctx, j.event(oncemill.EventRetried, err))
 		if !h.pause(j.ctx, tries) {
 			return errors.Join(j.ctx.Err(), err)
