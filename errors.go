@@ -13,7 +13,8 @@ var (
 	// ErrTooLarge means that a message is past a stated size limit.
 	ErrTooLarge = errors.New("oncemill: message too large")
 
-	// ErrPayloadMismatch means that a key was already applied with another payload.
+	// ErrPayloadMismatch means that a key was already applied with another payload
+	// or event type.
 	ErrPayloadMismatch = errors.New("oncemill: key already applied with another payload")
 
 	// ErrBrokenTx means that a handler ended its transaction, or carried on

@@ -17,6 +17,9 @@ type Event struct {
 	Kind EventKind
 	// Key is the operation. For events about several messages only Consumer is set.
 	Key Key
+	// TransportID is set if an incoming message had no business id, so that Key holds
+	// its UUID or offset. A second submission of that message would be applied again.
+	TransportID bool
 	// Topic is the topic that the message came from or goes to.
 	Topic string
 	// Message is the message. Only for [EventEnqueue] may an observer change it.
@@ -41,7 +44,8 @@ const (
 	EventDuplicate EventKind = "duplicate"
 	// EventCachedDuplicate means that the cache already held the key.
 	EventCachedDuplicate EventKind = "cached_duplicate"
-	// EventMismatch means that the key was already applied with another payload.
+	// EventMismatch means that the key was already applied with other content:
+	// another payload or event type.
 	EventMismatch EventKind = "mismatch"
 	// EventRetried means that a try failed with Err, and another will follow.
 	EventRetried EventKind = "retried"

@@ -3,7 +3,9 @@ package middleware
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -26,9 +28,38 @@ const defaultBatchSize = 256
 func (g *Guard) AddBatchHandler(router *message.Router, name, topic string, sub message.Subscriber, fn BatchHandlerFunc) *message.Handler {
 	h := &handler{Guard: g, batch: fn, timeout: g.cfg.Timeout}
 	h.groups = newGrouper(h, cmp.Or(g.cfg.GroupSize, defaultBatchSize))
-	g.batchHandlers.Store([2]string{name, topic}, true)
-	return router.AddConsumerHandler(name, topic, sub, h.persist)
+	return router.AddConsumerHandler(name, topic, markForBatch(sub, batchMark{g, name, topic}), h.persist)
 }
+
+// batchMark is a context key on the messages of a batch handler's own subscription.
+// Its name and topic alone would also fit a plain handler on another router.
+type batchMark struct {
+	guard       *Guard
+	name, topic string
+}
+
+func (g *Guard) isForBatch(ctx context.Context) bool {
+	return ctx.Value(batchMark{g, message.HandlerNameFromCtx(ctx), message.SubscribeTopicFromCtx(ctx)}) != nil
+}
+
+func markForBatch(sub message.Subscriber, mark batchMark) message.Subscriber {
+	marking, _ := message.MessageTransformSubscriberDecorator(func(msg *message.Message) { // it never fails
+		msg.SetContext(context.WithValue(msg.Context(), mark, true))
+	})(sub)
+	name := strings.TrimLeft(fmt.Sprintf("%T", sub), "*")
+	if s, ok := sub.(fmt.Stringer); ok {
+		name = s.String()
+	}
+	return namedSubscriber{marking, name}
+}
+
+// namedSubscriber keeps the name that Watermill's logs and metrics give a subscriber.
+type namedSubscriber struct {
+	message.Subscriber
+	name string
+}
+
+func (s namedSubscriber) String() string { return s.name }
 
 func (h *handler) callBatch(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 	msgs := make([]*message.Message, len(jobs))

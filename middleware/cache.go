@@ -72,9 +72,10 @@ func (g *Guard) recall(j *job) (engine.Outcome, bool) {
 	return engine.Duplicate, err == nil && string(fingerprint) == string(j.record.Fingerprint)
 }
 
-// remember is called only after a commit.
+// remember is called only after a commit. It leaves out a fingerprint that the
+// record does not hold, so that the cache never answers what the database would not.
 func (g *Guard) remember(j *job, outcome engine.Outcome) {
-	if g.cfg.Cache != nil && (outcome == engine.Applied || outcome == engine.Duplicate) {
+	if g.cfg.Cache != nil && !j.inexact && (outcome == engine.Applied || outcome == engine.Duplicate) {
 		g.noteCache(j, g.cfg.Cache.Set(j.ctx, g.cacheKey(j.record.Key), j.record.Fingerprint))
 	}
 }

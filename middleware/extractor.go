@@ -1,19 +1,13 @@
 package middleware
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/tidwall/gjson"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -22,9 +16,13 @@ import (
 type Extractor func(msg *message.Message) (string, error)
 
 // DefaultID takes the bizId header, else the JSON payload's top-level bizId
-// field, else the message's UUID.
+// field, else either of them in another letter case, such as BizID, else the
+// message's UUID.
 func DefaultID() Extractor {
-	return FirstOf(FromHeader(oncemill.MetadataBizID), FromJSON(oncemill.MetadataBizID), FromUUID())
+	return FirstOf(func(msg *message.Message) (string, error) {
+		found, err := identity.Given(msg)
+		return identity.Report(msg, found), err
+	}, FromUUID())
 }
 
 // FirstOf tries extractors in order until one finds an id or fails.
@@ -48,7 +46,7 @@ func FromHeader(name string) Extractor {
 // FromUUID takes the message's UUID. It catches the broker's repeats, but not
 // a producer that builds the message again.
 func FromUUID() Extractor {
-	return func(msg *message.Message) (string, error) { return msg.UUID, nil }
+	return func(msg *message.Message) (string, error) { return transportID(msg, msg.UUID), nil }
 }
 
 // FromBrokerKey takes the key of the message's [oncemill.Delivery]. Use it only
@@ -69,59 +67,20 @@ func FromOffset() Extractor {
 		if !ok || d.Offset < 0 {
 			return "", nil
 		}
-		return d.Topic + "/" + d.Partition + "/" + strconv.FormatInt(d.Offset, 10), nil
+		return transportID(msg, d.Topic+"/"+d.Partition+"/"+strconv.FormatInt(d.Offset, 10)), nil
 	}
+}
+
+func transportID(msg *message.Message, id string) string {
+	return identity.Report(msg, identity.Found{ID: id, Source: identity.Transport})
 }
 
 // FromJSON takes a field of a JSON payload: FromJSON("order", "id") reads
 // {"order": {"id": 7}}. The field must be a string or a plain integer, and 7 is
 // the same id as "7". Any other value is a permanent error, because it has no
-// single spelling. A payload that is not JSON has no id.
+// single spelling. So is a payload nested over 10,000 deep. A payload that is not
+// JSON has no id. Names match only in the letter case given.
 func FromJSON(field string, nested ...string) Extractor {
 	path := append([]string{field}, nested...)
-	return func(msg *message.Message) (string, error) {
-		id, problem := jsonID(bytes.TrimPrefix(msg.Payload, []byte("\uFEFF")), path)
-		if problem != "" {
-			return "", oncemill.Permanent(fmt.Errorf("%w: JSON field %s %s", oncemill.ErrInvalidKey, strings.Join(path, "."), problem))
-		}
-		return id, nil
-	}
-}
-
-var plainInteger = regexp.MustCompile(`^(0|-?[1-9][0-9]*)$`)
-
-func jsonID(payload []byte, path []string) (id, problem string) {
-	if !json.Valid(payload) {
-		return "", ""
-	}
-	value := gjson.ParseBytes(payload)
-	for _, name := range path {
-		if !value.IsObject() {
-			return "", ""
-		}
-		matches := 0
-		value.ForEach(func(key, member gjson.Result) bool {
-			if key.Str == name {
-				matches, value = matches+1, member
-			}
-			return true
-		})
-		switch {
-		case matches == 0:
-			return "", ""
-		case matches > 1:
-			return "", "appears more than once, and readers disagree on which counts"
-		}
-	}
-	switch {
-	case plainInteger.MatchString(value.Raw):
-		return value.Raw, ""
-	case value.Type != gjson.String || json.Unmarshal([]byte(value.Raw), &id) != nil:
-		return "", fmt.Sprintf("is %.40q, not a string or a plain integer", value.Raw)
-	case id == "":
-		return "", "is empty"
-	case strings.ContainsRune(id, utf8.RuneError):
-		return "", "holds U+FFFD, a lone surrogate or invalid UTF-8, which all decode alike"
-	}
-	return id, ""
+	return func(msg *message.Message) (string, error) { return identity.FromJSON(msg.Payload, path) }
 }

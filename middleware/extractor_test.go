@@ -20,7 +20,7 @@ var jsonIDs = map[string]string{
 	`{"bizId": 1234567890123456789}`:     "1234567890123456789",
 	`{"bizId": 12345678901234567890123}`: "12345678901234567890123",
 	`{"bizId": -7}`:                      "-7",
-	`{"BIZID": "A-1"}`:                   "uuid",
+	`{"BIZID": "A-1"}`:                   "A-1",
 	`{"order": {"bizId": "A-1"}}`:        "uuid",
 	`[{"bizId": "A-1"}]`:                 "uuid",
 	`{"bizId": "A-1"`:                    "uuid",
@@ -80,5 +80,29 @@ func FuzzFromJSON(f *testing.F) {
 		want := string(fields["bizId"])
 		_ = json.Unmarshal(fields["bizId"], &want) // a number keeps its digits
 		require.Equal(t, want, id)
+	})
+}
+
+// FuzzDefaultID holds that a payload with an exact bizId keeps it, whatever other
+// spellings it has, and that any other id is one that encoding/json finds too.
+func FuzzDefaultID(f *testing.F) {
+	for payload := range jsonIDs {
+		f.Add([]byte(payload))
+	}
+	f.Add([]byte(`{"BizID": "a", "bizId": "b", "bizid": null}`))
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		msg := message.NewMessage("", payload)
+		id, err := middleware.DefaultID()(msg)
+		if exact, exactErr := middleware.FromJSON("bizId")(msg); exact != "" || exactErr != nil {
+			require.Equal(t, exact, id)
+			require.Equal(t, exactErr, err)
+			return
+		}
+		var order struct{ BizID json.RawMessage }
+		_ = json.Unmarshal(bytes.TrimPrefix(payload, []byte("\uFEFF")), &order)
+		if want := string(order.BizID); err == nil && want != "null" && want != `""` {
+			_ = json.Unmarshal(order.BizID, &want)
+			require.Equal(t, want, id)
+		}
 	})
 }

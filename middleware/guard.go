@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -36,8 +35,13 @@ type Config struct {
 	// needs an entry from its new name to its old one. Outside a router the
 	// handler's name is "".
 	Consumers map[string]string
-	// ParkMismatches makes it a permanent error when an applied key comes again
-	// with another payload. By default that message is skipped with a warning.
+	// Compare returns the part of a message that must be equal in its repeats, by
+	// default the whole payload. Set it where honest repeats differ, for example in
+	// a timestamp. The event type is always compared. It must not change the message.
+	Compare func(msg *message.Message) ([]byte, error)
+	// ParkMismatches is for an applied key that comes again with other content.
+	// That message is always kept as a dead letter. With this set, it is also a
+	// permanent error for the middleware outside [Guard.Middleware].
 	ParkMismatches bool
 
 	// GroupSize above 1 switches on group commit: up to that many messages that
@@ -63,8 +67,8 @@ type Config struct {
 type Guard struct {
 	engine *engine.Engine
 	cfg    Config
-	// batchHandlers holds the names and topics of the handlers that guard themselves.
-	batchHandlers sync.Map
+	// warner warns of business ids that Config.ID passes over.
+	warner identity.Warner
 }
 
 // NewGuard returns a guard that keeps its records in st.
@@ -127,8 +131,7 @@ func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 // middleware does not guard them twice.
 func (g *Guard) unlessBatch(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		ctx := msg.Context()
-		if _, ok := g.batchHandlers.Load([2]string{message.HandlerNameFromCtx(ctx), message.SubscribeTopicFromCtx(ctx)}); ok {
+		if g.isForBatch(msg.Context()) {
 			return h(msg)
 		}
 		return nil, guarded(msg)

@@ -24,6 +24,11 @@ type job struct {
 	letter []byte
 	// foreign is set for another consumer's replay.
 	foreign bool
+	// transport is set if the key holds a transport id.
+	transport bool
+	content   identity.Content
+	// inexact is set if the message matched a record that has another fingerprint.
+	inexact bool
 	// alone keeps a message that has failed before out of groups.
 	alone bool
 }
@@ -38,7 +43,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 	j := &job{msg: msg, ctx: ctx, topic: identity.Topic(msg)}
 	j.record = engine.Record{
 		MessageID: clip(msg.UUID), Topic: clip(j.topic), Partition: clip(d.Partition), Offset: d.Offset,
-		Fingerprint: engine.Fingerprint(msg.Payload),
+		Matches: j.matches,
 	}
 	consumer, err := g.consumer(ctx)
 	if err != nil {
@@ -46,8 +51,25 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 		return j, engine.Unavailable(err)
 	}
 	found, err := identity.Reader{Consumer: consumer, Store: g.engine.ID(), Extract: g.extract}.Read(msg, j.topic)
-	j.record.Key, j.letter, j.foreign = found.Key, found.Letter, found.Foreign
+	j.record.Key, j.letter, j.foreign, j.transport = found.Key, found.Letter, found.Foreign, found.Transport
+	if j.transport {
+		g.warner.Check(g.engine.Logger(), consumer, msg)
+	}
+	j.content = identity.ContentOf(msg, found.Key)
+	if err == nil && !j.foreign {
+		err = recovering(func() (err error) { j.content, err = j.content.Narrow(msg, g.cfg.Compare); return err })
+	}
+	j.record.Fingerprint = j.content.Fingerprint
 	return j, err
+}
+
+// matches judges the key's first record, whose fingerprint is not the message's.
+func (j *job) matches(first *engine.Record) bool {
+	r := &j.record
+	sameUUID := r.MessageID != "" && r.MessageID == first.MessageID
+	samePlace := r.Offset >= 0 && r.Offset == first.Offset && r.Partition == first.Partition && r.Topic == first.Topic
+	j.inexact = j.content.Matches(first.Fingerprint, sameUUID || samePlace)
+	return j.inexact
 }
 
 func (g *Guard) extract(msg *message.Message) (id string, err error) {
@@ -90,5 +112,5 @@ func (j *job) attrs(more ...any) []any {
 }
 
 func (j *job) event(kind oncemill.EventKind, err error) oncemill.Event {
-	return oncemill.Event{Kind: kind, Key: j.record.Key, Topic: j.topic, Message: j.msg, Count: 1, Err: err}
+	return oncemill.Event{Kind: kind, Key: j.record.Key, TransportID: j.transport, Topic: j.topic, Message: j.msg, Count: 1, Err: err}
 }

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -20,17 +22,22 @@ func (s *stamped) schedule() error {
 	if err != nil {
 		return err
 	}
+	// Spelled in another case it may be no part of the key, but the task must still wait.
+	notBefore, err := identity.ExecuteTimeInAnyCase(s.Metadata)
+	if err != nil {
+		return err
+	}
 	until, due, err := readDelay(s.Metadata)
 	if err != nil {
-		return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %w", err))
+		return err
 	}
 	defer delete(s.Metadata, wire.MetadataTask)
 	if until > 0 && (executeTime == 0 || s.copiesTask(executeTime)) {
 		executeTime = min(max(until, executeTime+1), wire.MaxExecuteTime)
 		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(executeTime, 10))
 	}
-	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, due), wire.MaxExecuteTime)
-	return nil
+	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, notBefore, due), wire.MaxExecuteTime)
+	return cmp.Or(wire.RefuseSeconds(notBefore), wire.RefuseSeconds(executeTime))
 }
 
 // copiesTask reports whether the message has the executeTime of the running task
@@ -54,16 +61,26 @@ func (s *stamped) takeDelay() {
 // delay has surely passed, in Unix milliseconds. Both are 0 if there is none.
 func readDelay(md message.Metadata) (until, due int64, err error) {
 	if text := md[delay.DelayedForKey]; text != "" {
-		var d time.Duration
-		d, err = time.ParseDuration(text)
-		due = time.Now().Add(d).UnixMilli()
+		if d, parseErr := time.ParseDuration(text); parseErr == nil {
+			due = time.Now().Add(d).UnixMilli()
+		} else {
+			err = badDelay(delay.DelayedForKey, text, "a duration such as 30m")
+		}
 	}
 	text := md[delay.DelayedUntilKey]
 	if text == "" {
 		return due, due, err
 	}
 	named, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return 0, 0, badDelay(delay.DelayedUntilKey, text, "an RFC 3339 time")
+	}
 	until = min(named.UnixMilli(), wire.MaxExecuteTime)
 	// Watermill cuts that time to its second. The duration says how far into it.
-	return until, min(max(due, until), until+time.Second.Milliseconds()), err
+	return until, min(max(due, until), until+time.Second.Milliseconds()), nil
+}
+
+// badDelay stands in for the time package's errors, which quote all their input.
+func badDelay(name, text, want string) error {
+	return oncemill.Permanent(fmt.Errorf("outbox: bad delay metadata: %s is %.40q, not %s", name, text, want))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -63,11 +64,15 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 	if s.UUID == "" {
 		s.UUID = watermill.NewUUID()
 	}
-	md := s.Metadata
-	delete(md, wire.MetadataReplay)
+	delete(s.Metadata, wire.MetadataReplay)
 
-	s.identity.BizID = cmp.Or(wire.Header(md, oncemill.MetadataBizID), outputID(msg), s.UUID)
-	s.identity.BizType = wire.BizType(md, topic)
+	given, err := s.givenID()
+	if err != nil {
+		return s, fmt.Errorf("outbox: set the bizId header, or mend the message: %w", err)
+	}
+	md := s.Metadata
+	s.identity.BizID = cmp.Or(given, outputID(msg), s.UUID)
+	s.identity.BizType = identity.BizType(md, topic)
 	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
 	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)
 	return s, cmp.Or(
@@ -78,6 +83,19 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 		within("bizType, by default the topic,", len(s.identity.BizType), oncemill.MaxBizTypeBytes),
 		within("key", len(s.key), oncemill.MaxKeyBytes),
 	)
+}
+
+// givenID returns the id that the producer gave, as the guard would find it. The
+// stamped header wins over the payload, so any other value there would hide that id.
+func (s *stamped) givenID() (string, error) {
+	found, err := identity.Given(s.Message)
+	if errors.Is(err, identity.ErrBlank) {
+		return "", nil
+	}
+	if err == nil && found.Source == identity.OtherCase {
+		s.Metadata, err = identity.Respell(s.Metadata)
+	}
+	return found.ID, err
 }
 
 // outputID names a handler's output after its input and its position, so that

@@ -13,8 +13,11 @@ type Record struct {
 	Topic     string
 	Partition string
 	Offset    int64
-	// Fingerprint is a digest of the payload. An empty one matches any payload.
+	// Fingerprint is a digest of the message's content. An empty one matches any.
 	Fingerprint []byte
+	// Matches is not stored, and may be nil. It reports whether the key's first
+	// record was written for this content, although its fingerprint is another.
+	Matches func(first *Record) bool
 	// Abandoned is not stored. It lists the tokens of transactions that claimed
 	// this key and were never told to commit.
 	Abandoned []int64

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"maps"
 	"slices"
@@ -29,7 +28,7 @@ const (
 	Applied Outcome = iota
 	// Duplicate means that the key had been applied before.
 	Duplicate
-	// Mismatch is a duplicate whose first payload was another.
+	// Mismatch is a duplicate whose first content was another.
 	Mismatch
 	// Voided means that the key was closed without being applied.
 	Voided
@@ -40,12 +39,6 @@ const (
 
 // Void is the fingerprint of a record that closes its key without applying it.
 const Void = "void"
-
-// Fingerprint returns the first 16 bytes of the payload's SHA-256.
-func Fingerprint(payload []byte) []byte {
-	sum := sha256.Sum256(payload)
-	return sum[:16]
-}
 
 // Repeat judges a repeated key by its first and its present fingerprint.
 func Repeat(first, present []byte) Outcome {
@@ -61,6 +54,7 @@ func Repeat(first, present []byte) Outcome {
 // stored is what a record says about who wrote it. token is random for each
 // transaction, and 0 for an imported record.
 type stored struct {
+	// fingerprint is the claimant's own if its Matches accepts the record.
 	fingerprint []byte
 	token       int64
 }
@@ -126,7 +120,9 @@ func (e *Engine) lookup(ctx context.Context, q dbconn.Querier, table string, rec
 	// Keys that differ only in their id share one IN list, which plans far
 	// faster than a term per key.
 	ids := map[oncemill.Key][]any{}
+	claims := make(map[oncemill.Key]*Record, len(records))
 	for i := range records {
+		claims[records[i].Key] = &records[i]
 		rest := records[i].Key
 		rest.BizID = ""
 		ids[rest] = append(ids[rest], []byte(records[i].Key.BizID))
@@ -135,10 +131,16 @@ func (e *Engine) lookup(ctx context.Context, q dbconn.Querier, table string, rec
 	for key, list := range ids {
 		err := e.Query(ctx, q, func(scan dbconn.Scan) error {
 			var s stored
-			err := scan(dbconn.Text(&key.BizID), &s.fingerprint, &s.token)
+			var first Record
+			err := scan(dbconn.Text(&key.BizID), &first.Fingerprint, &s.token,
+				dbconn.Text(&first.MessageID), dbconn.Text(&first.Topic), dbconn.Text(&first.Partition), &first.Offset)
+			s.fingerprint = first.Fingerprint
+			if claim := claims[key]; claim != nil && claim.Matches != nil && Repeat(first.Fingerprint, claim.Fingerprint) == Mismatch && claim.Matches(&first) {
+				s.fingerprint = claim.Fingerprint
+			}
 			found[key] = s
 			return err
-		}, "SELECT biz_id, fingerprint, token FROM "+table+
+		}, "SELECT biz_id, fingerprint, token, message_id, topic, msg_partition, msg_offset FROM "+table+
 			" WHERE consumer = ? AND biz_type = ? AND execute_time = ? AND biz_id IN ("+dialect.List("?", len(list))+")",
 			append([]any{[]byte(key.Consumer), []byte(key.BizType), key.ExecuteTime}, list...)...)
 		if err != nil {

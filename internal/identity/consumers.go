@@ -35,7 +35,7 @@ func (c *Consumers) Pin(pins map[string]string) error {
 	for _, handler := range slices.Sorted(maps.Keys(pins)) {
 		name := pins[handler]
 		if name == "" || len(name) > oncemill.MaxConsumerBytes {
-			return fmt.Errorf("the name in Consumers[%q] must be 1 to %d bytes", handler, oncemill.MaxConsumerBytes)
+			return fmt.Errorf("the name in Consumers[%.255q] must be 1 to %d bytes", handler, oncemill.MaxConsumerBytes)
 		}
 		if err := c.register(name, handler); err != nil {
 			return err
@@ -50,7 +50,7 @@ func (c *Consumers) register(name, handler string) error {
 		owner, _ = c.handlers.LoadOrStore(name, handler)
 	}
 	if owner != handler {
-		return fmt.Errorf("handlers %q and %q both have the consumer name %q, so each would skip the other's messages: "+
+		return fmt.Errorf("handlers %.255q and %.255q both have the consumer name %q, so each would skip the other's messages: "+
 			"correct Config.Consumers", owner, handler, name)
 	}
 	return nil

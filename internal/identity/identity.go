@@ -1,9 +1,10 @@
-// Package identity finds the key of an incoming message, in the same way for
-// the transactional guard and for leases.
+// Package identity finds a message's key and the fingerprint of its content, in
+// the same way for the transactional guard, for leases and for the outbox.
 package identity
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -19,6 +20,8 @@ type Identity struct {
 	Letter []byte
 	// Foreign is set for another consumer's replay.
 	Foreign bool
+	// Transport is set if the bizId names this one sending, and not the operation.
+	Transport bool
 }
 
 // Topic returns the topic that a message came from, or "".
@@ -43,8 +46,7 @@ func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 	// A replay header that was copied to another topic's message means nothing.
 	replay, ok := wire.DecodeReplay(msg.Metadata[wire.MetadataReplay])
 	if !ok || replay.Topic != topic {
-		key, err := r.key(msg, topic)
-		return Identity{Key: key}, err
+		return r.find(msg, topic)
 	}
 	id := Identity{Key: replay.Key, Letter: replay.Letter}
 	id.Foreign = replay.Key.Consumer != r.Consumer || (r.Store != 0 && replay.Store != r.Store)
@@ -59,29 +61,47 @@ func (r Reader) Read(msg *message.Message, topic string) (Identity, error) {
 		// replay's own place in the broker must play no part in it.
 		placeless := msg.Copy()
 		placeless.SetContext(oncemill.WithDelivery(msg.Context(), oncemill.Delivery{Topic: topic, Offset: -1}))
-		if key, err := r.key(placeless, topic); err == nil {
-			id.Key = key
+		if found, err := r.find(placeless, topic); err == nil {
+			id.Key = found.Key
 		}
 	}
 	return id, nil
 }
 
-func (r Reader) key(msg *message.Message, topic string) (oncemill.Key, error) {
-	key := oncemill.Key{Consumer: r.Consumer, BizType: wire.BizType(msg.Metadata, topic)}
-	if err := wire.Unreadable(msg.Metadata); err != nil {
+func (r Reader) find(msg *message.Message, topic string) (Identity, error) {
+	md := msg.Metadata
+	id := Identity{Key: oncemill.Key{Consumer: r.Consumer, BizType: BizType(md, topic)}}
+	if err := wire.Unreadable(md); err != nil {
 		// No extractor is asked: finding nothing in the body, it would fall back on a
 		// transport id. The header only lets a person find the dead letter.
-		key.BizID = wire.Header(msg.Metadata, oncemill.MetadataBizID)
-		return key, err
+		id.Key.BizID = wire.Header(md, oncemill.MetadataBizID)
+		return id, err
 	}
-	bizID, err := r.Extract(msg)
+	found, err := extract(r.Extract, msg)
 	if err != nil {
-		return key, err
+		return id, err
 	}
-	key.BizID = bizID
-	if key.ExecuteTime, err = wire.ExecuteTime(msg.Metadata); err != nil {
-		key.ExecuteTime = -1 // so that it cannot pass for the key with no time
-		return key, err
+	id.Key.BizID, id.Transport = found.ID, found.Source == Transport
+	if found.Source == OtherCase {
+		if md, err = Respell(md); err != nil {
+			id.Key.BizID = "" // the rest of its key is unknown
+			return id, err
+		}
+		id.Key.BizType = BizType(md, topic)
 	}
-	return key, key.Validate()
+	if id.Key.ExecuteTime, err = wire.ExecuteTime(md); err != nil {
+		id.Key.ExecuteTime = -1 // so that it cannot pass for the key with no time
+		return id, err
+	}
+	if id.Key.BizID == "" {
+		if hint := overlooked(msg); hint != nil {
+			return id, oncemill.Permanent(fmt.Errorf("%w, but %s may be one: %s", oncemill.ErrNoID, hint.field, hint.remedy))
+		}
+	}
+	return id, cmp.Or(id.Key.Validate(), wire.RefuseSeconds(id.Key.ExecuteTime))
+}
+
+// BizType returns the kind of operation. Producer and consumer share this default.
+func BizType(md message.Metadata, topic string) string {
+	return cmp.Or(wire.Header(md, oncemill.MetadataBizType), md[wire.MetadataCQRSName], topic)
 }

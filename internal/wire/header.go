@@ -3,7 +3,6 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -20,8 +19,8 @@ import (
 const (
 	// springTypes lists the headers that Spring has encoded as JSON.
 	springTypes = "spring_json_header_types"
-	// cqrsName is where Watermill's CQRS marshalers put an event's or command's name.
-	cqrsName = "name"
+	// MetadataCQRSName is where Watermill's CQRS marshalers put an event's or command's name.
+	MetadataCQRSName = "name"
 )
 
 // Header returns a header's value, without the JSON quotes that Spring
@@ -40,17 +39,16 @@ func Header(md message.Metadata, name string) string {
 	return bare
 }
 
-// BizType returns the kind of operation. Producer and consumer share this default.
-func BizType(md message.Metadata, topic string) string {
-	return cmp.Or(Header(md, oncemill.MetadataBizType), md[cqrsName], topic)
-}
-
 // MaxExecuteTime is the last millisecond of the year 9999, where SQL times end.
 const MaxExecuteTime = 253402300799999
 
 // ExecuteTime returns the executeTime header, or 0 if there is none.
 func ExecuteTime(md message.Metadata) (int64, error) {
-	text := Header(md, oncemill.MetadataExecuteTime)
+	return ParseExecuteTime(Header(md, oncemill.MetadataExecuteTime))
+}
+
+// ParseExecuteTime reads a time in Unix milliseconds. "" is 0.
+func ParseExecuteTime(text string) (int64, error) {
 	if text == "" {
 		return 0, nil
 	}
@@ -59,6 +57,17 @@ func ExecuteTime(md message.Metadata) (int64, error) {
 		return 0, oncemill.Permanent(fmt.Errorf("%w: executeTime %.40q is not a time in Unix milliseconds", oncemill.ErrInvalidKey, text))
 	}
 	return ms, nil
+}
+
+// RefuseSeconds returns a permanent error for an executeTime that is a date from
+// 2001 on if read as seconds. As milliseconds it is before 1974, so its task would
+// run at once.
+func RefuseSeconds(executeTime int64) error {
+	if executeTime < 1e9 || executeTime >= 1e11 {
+		return nil
+	}
+	return oncemill.Permanent(fmt.Errorf("%w: executeTime %d is in seconds, and must be in Unix milliseconds: multiply it by 1000",
+		oncemill.ErrInvalidKey, executeTime))
 }
 
 // MetadataTask repeats the executeTime in the message that a handler gets, so

@@ -12,9 +12,9 @@ var timeBuckets = []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .
 // families is every metric that events feed. It is one collector, so that it is
 // registered whole or not at all.
 type families struct {
-	messages, cacheErrors, enqueued, publishes *prometheus.CounterVec
-	handler, commit, groupSize, publish        *prometheus.HistogramVec
-	pruned                                     prometheus.Counter
+	messages, transportIDs, cacheErrors, enqueued, publishes *prometheus.CounterVec
+	handler, commit, groupSize, publish                      *prometheus.HistogramVec
+	pruned                                                   prometheus.Counter
 }
 
 func newFamilies() *families {
@@ -27,6 +27,8 @@ func newFamilies() *families {
 	return &families{
 		messages: counter("oncemill_messages_total",
 			"Incoming messages by outcome: applied, duplicate, cached_duplicate, mismatch, retried or parked.", "consumer", "outcome"),
+		transportIDs: counter("oncemill_transport_id_messages_total",
+			"Applied messages that had no business id, and were keyed by their UUID or offset.", "consumer"),
 		handler: histogram("oncemill_handler_duration_seconds",
 			"Time of one run of a handler, by result: ok or error.", timeBuckets, "consumer", "result"),
 		commit: histogram("oncemill_commit_duration_seconds",
@@ -48,7 +50,7 @@ func newFamilies() *families {
 }
 
 func (f *families) all() []prometheus.Collector {
-	return []prometheus.Collector{f.messages, f.handler, f.commit, f.groupSize, f.cacheErrors, f.pruned, f.enqueued, f.publishes, f.publish}
+	return []prometheus.Collector{f.messages, f.transportIDs, f.handler, f.commit, f.groupSize, f.cacheErrors, f.pruned, f.enqueued, f.publishes, f.publish}
 }
 
 func (f *families) Describe(ch chan<- *prometheus.Desc) {
@@ -67,13 +69,14 @@ func (f *families) Collect(ch chan<- prometheus.Metric) {
 // hide that step from rate().
 type consumerSeries struct {
 	messages                                   map[oncemill.EventKind]prometheus.Counter
-	cacheErrors                                prometheus.Counter
+	transportIDs, cacheErrors                  prometheus.Counter
 	handlerOK, handlerError, commit, groupSize prometheus.Observer
 }
 
 func (f *families) consumer(label string) *consumerSeries {
 	c := &consumerSeries{
 		messages:     map[oncemill.EventKind]prometheus.Counter{},
+		transportIDs: f.transportIDs.WithLabelValues(label),
 		cacheErrors:  f.cacheErrors.WithLabelValues(label),
 		handlerOK:    f.handler.WithLabelValues(label, "ok"),
 		handlerError: f.handler.WithLabelValues(label, "error"),

@@ -76,7 +76,11 @@ func (m *Metrics) Observe(_ context.Context, e oncemill.Event) {
 	switch e.Kind {
 	case oncemill.EventApplied, oncemill.EventDuplicate, oncemill.EventCachedDuplicate,
 		oncemill.EventMismatch, oncemill.EventRetried, oncemill.EventParked:
-		m.consumers.get(e.Key.Consumer).messages[e.Kind].Inc()
+		c := m.consumers.get(e.Key.Consumer)
+		c.messages[e.Kind].Inc()
+		if e.TransportID && e.Kind == oncemill.EventApplied {
+			c.transportIDs.Inc()
+		}
 	case oncemill.EventHandled:
 		if c := m.consumers.get(e.Key.Consumer); e.Err == nil {
 			c.handlerOK.Observe(seconds)

@@ -105,3 +105,22 @@ func TestRegistration(t *testing.T) {
 	}
 	assert.EqualValues(t, 2, scrape(t, shared).sum("oncemill_store_up"))
 }
+
+func TestMessagesKeyedByATransportIDAreCountedOnce(t *testing.T) {
+	m, reg := newMetrics(t, metrics.Config{})
+	guard, err := middleware.NewGuard(testdb.New(t, testdb.SQLite).Store(store.Config{Observer: m.Observe}),
+		middleware.Config{Consumers: map[string]string{"": "deduct"}, MinBackoff: time.Millisecond})
+	require.NoError(t, err)
+	runs := 0
+	handle := guard.Stack(func(*message.Message) ([]*message.Message, error) {
+		if runs++; runs == 1 {
+			return nil, errors.New("a first try fails")
+		}
+		return nil, nil
+	})
+	for _, payload := range []string{`{}`, `{}`, `{"bizId":"A"}`} {
+		_, err := handle(message.NewMessage("uuid", []byte(payload)))
+		require.NoError(t, err)
+	}
+	assert.EqualValues(t, 1, scrape(t, reg).sum("oncemill_transport_id_messages_total", "deduct"))
+}
