@@ -30,6 +30,9 @@ func newBell(e *engine.Engine) *bell {
 	return &bell{engine: e, notifier: notifier, committed: make(chan struct{}, 1), written: make(chan struct{}, 1)}
 }
 
+// channel has no schema in its name, which must be short and the same in every build.
+func (b *bell) channel() string { return dialect.Unqualified(b.engine.Layout().Outbox()) }
+
 func (b *bell) ringCommitted() { b.ring(b.committed) }
 func (b *bell) ringWritten()   { b.ring(b.written) }
 
@@ -55,7 +58,7 @@ const notifyGap = 10 * time.Millisecond
 func (b *bell) notify() {
 	for covered := b.unsent.Load(); covered > 0; covered = b.unsent.Add(-covered) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		_ = b.notifier.Notify(ctx, b.engine.Pool(), b.engine.Layout().Outbox())
+		_ = b.notifier.Notify(ctx, b.engine.Pool(), b.channel())
 		cancel()
 		time.Sleep(notifyGap)
 	}
@@ -64,7 +67,7 @@ func (b *bell) notify() {
 // listen passes on other processes' rings until ctx ends.
 func (b *bell) listen(ctx context.Context) {
 	for failures := 1; b.notifier != nil; failures++ {
-		err := b.notifier.Listen(ctx, b.engine.Pool(), b.engine.Layout().Outbox(), func() {
+		err := b.notifier.Listen(ctx, b.engine.Pool(), b.channel(), func() {
 			failures = 1
 			signal(b.written)
 		})

@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/schema"
 )
 
 // RelayConfig configures a [Relay]. The zero value is ready to use.
@@ -80,7 +81,8 @@ type Relay struct {
 // NewRelay returns a relay from box to pub. pub must be safe for concurrent
 // use, and return nil only when the broker has the messages. An error marked
 // with oncemill.Permanent parks its row at once, and one that wraps
-// oncemill.ErrUnavailable never does. The caller still owns pub.
+// oncemill.ErrUnavailable never does. The caller still owns pub. It refuses a
+// database user who could publish a row and then not delete it.
 func NewRelay(box *Outbox, pub message.Publisher, cfg RelayConfig) (*Relay, error) {
 	switch pub.(type) {
 	case nil:
@@ -94,6 +96,9 @@ func NewRelay(box *Outbox, pub message.Publisher, cfg RelayConfig) (*Relay, erro
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
+	}
+	if err := box.engine.Layout().Allows(schema.Relaying); err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	return &Relay{box: box, pub: pub, cfg: cfg, health: newHealth(cfg), calls: newCalls(cfg.Concurrency)}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/schema"
 )
 
 // Retention says how long records are kept. The zero value is ready to use.
@@ -33,11 +34,24 @@ func (r Retention) withDefaults() (Retention, error) {
 	return r, nil
 }
 
+// pruning fills in r, and refuses it if the database would not let it be carried out.
+func (s *Store) pruning(r Retention) (Retention, error) {
+	layout := s.core().Layout()
+	err := layout.Allows(schema.Pruning)
+	if r.Archive {
+		err = errors.Join(err, layout.Allows(schema.Archiving))
+	}
+	if err != nil {
+		return r, fmt.Errorf("store: %w", err)
+	}
+	return r.withDefaults()
+}
+
 // Prune removes the records that are past their retention, and returns how
 // many. It works in small transactions with rests between them, and any number
 // of processes may call it at once. A record stays while its key has a dead letter.
 func (s *Store) Prune(ctx context.Context, r Retention) (int64, error) {
-	r, err := r.withDefaults()
+	r, err := s.pruning(r)
 	if err != nil {
 		return 0, err
 	}
@@ -51,7 +65,7 @@ func (s *Store) Prune(ctx context.Context, r Retention) (int64, error) {
 // RunPruner calls [Store.Prune] now and at every interval until ctx ends, and
 // then returns nil. It logs a failed round, and carries on.
 func (s *Store) RunPruner(ctx context.Context, r Retention) error {
-	r, err := r.withDefaults()
+	r, err := s.pruning(r)
 	if err != nil {
 		return err
 	}

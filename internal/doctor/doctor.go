@@ -57,13 +57,13 @@ func (r *Report) unfinished(check string, err error) {
 }
 
 // addFault takes the store's own errors, which read "problem: remedy".
-func (r *Report) addFault(check, fault string) {
+func (r *Report) addFault(level Level, check, fault string) {
 	at := strings.LastIndex(fault, ": ")
 	if at < 0 {
-		r.Add(Fail, check, fault, "compare the database with the output of oncemill migrate --print")
+		r.Add(level, check, fault, "compare the database with the output of oncemill migrate --print")
 		return
 	}
-	r.Add(Fail, check, fault[:at], strings.NewReplacer(
+	r.Add(level, check, fault[:at], strings.NewReplacer(
 		"store.MigrationSQL", "oncemill migrate --print", "TablePrefix", "--table-prefix").Replace(fault[at+2:]))
 }
 
@@ -81,11 +81,13 @@ type Database struct {
 // Store checks oncemill's own tables and the server's settings.
 func (r *Report) Store(ctx context.Context, db Database) {
 	if err := db.Dialect.CheckSession(ctx, db.Pool); err != nil {
-		r.addFault("session", err.Error())
+		r.addFault(Fail, "session", err.Error())
 		return
 	}
 	r.durability(ctx, db)
+	r.settings(ctx, db)
 	if layout, ok := r.schema(ctx, db); ok {
+		r.site(ctx, db, layout)
 		r.backlog(ctx, db, layout)
 	}
 }

@@ -73,7 +73,7 @@ func (r *Report) tables(ctx context.Context, db Database, layout schema.Layout) 
 		return
 	}
 	for fault := range strings.SplitSeq(err.Error(), "\n") {
-		r.addFault("tables", fault)
+		r.addFault(Fail, "tables", fault)
 	}
 }
 

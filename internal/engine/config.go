@@ -28,9 +28,28 @@ func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, cfg Config) 
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
-	e, err := start(ctx, pool, d, options{cfg, layout})
+	e, err := open(ctx, pool, d, options{cfg, layout})
 	if err != nil {
 		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, err)
 	}
 	return e, nil
+}
+
+func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts options) (*Engine, error) {
+	if err := d.CheckSession(ctx, pool); err != nil {
+		return nil, err
+	}
+	server, err := schema.CheckServer(ctx, pool, d, opts.Layout)
+	if err != nil {
+		return nil, err
+	}
+	e, err := start(ctx, pool, d, opts)
+	if err != nil {
+		return nil, err
+	}
+	if e.opts.Layout, err = schema.Survey(ctx, pool, d, opts.Layout); err != nil {
+		return nil, err
+	}
+	e.opts.Layout.Site.MaxPacket = server.MaxPacket
+	return e, e.opts.Layout.CheckInserts()
 }

@@ -120,7 +120,7 @@ func (t Table) useIndex(suffix string) string {
 	case suffix == "":
 		return fmt.Sprintf(t.syntax.UseIndex, "PRIMARY")
 	}
-	return fmt.Sprintf(t.syntax.UseIndex, t.name+suffix)
+	return fmt.Sprintf(t.syntax.UseIndex, dialect.Unqualified(t.name)+suffix)
 }
 
 func idIn(ids []int64) string {

@@ -11,11 +11,14 @@ import (
 // MaxShards bounds the number of record tables.
 const MaxShards = 256
 
-// Layout names the tables of one store.
+// Layout names the tables of one store. The names are bare at first, as
+// migrations need them, and qualified by their schema after [Survey].
 type Layout struct {
 	Prefix string
 	// Records holds the record tables, one per shard.
 	Records []RecordTable
+	// Site is zero before [Survey].
+	Site Site
 }
 
 // RecordTable is one shard.
@@ -47,6 +50,15 @@ func NewLayout(prefix string, shards int) (Layout, error) {
 	return l, nil
 }
 
+func (l Layout) table(name string) string { return l.qualify(l.Prefix + name) }
+
+func (l Layout) qualify(name string) string {
+	if table, ok := l.Site.Tables[name]; ok {
+		return table.Schema + "." + name
+	}
+	return name
+}
+
 // Shard returns the index in Records for an id: its CRC-32 (IEEE) modulo the
 // number of shards. Stored data depends on this, so it can never change.
 func (l Layout) Shard(bizID string) int {
@@ -60,16 +72,16 @@ func (l Layout) Shard(bizID string) int {
 func (l Layout) RecordsOf(bizID string) string { return l.Records[l.Shard(bizID)].Name }
 
 // Archive is the table of records past their retention.
-func (l Layout) Archive() string { return l.Prefix + "idempotent_record_archive" }
+func (l Layout) Archive() string { return l.table("idempotent_record_archive") }
 
 // Outbox is the table of messages to publish.
-func (l Layout) Outbox() string { return l.Prefix + "outbox_message" }
+func (l Layout) Outbox() string { return l.table("outbox_message") }
 
 // DeadLetters is the table of messages that consumers gave up on.
-func (l Layout) DeadLetters() string { return l.Prefix + "dead_letter" }
+func (l Layout) DeadLetters() string { return l.table("dead_letter") }
 
 // DeadLetterParts is the table of dead letters' content that is too large for one statement.
-func (l Layout) DeadLetterParts() string { return l.Prefix + "dead_letter_part" }
+func (l Layout) DeadLetterParts() string { return l.table("dead_letter_part") }
 
 // Meta is the table that holds the schema version and the shard count.
-func (l Layout) Meta() string { return l.Prefix + "oncemill_meta" }
+func (l Layout) Meta() string { return l.table("oncemill_meta") }

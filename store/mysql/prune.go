@@ -11,7 +11,7 @@ import (
 // Prune picks its rows first, because DELETE cannot pass over locked ones.
 func (d impl) Prune(ctx context.Context, tx dbconn.Querier, c dialect.Chunk) (int64, error) {
 	var keys []any
-	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+c.Table+" FORCE INDEX ("+c.Table+"_created) WHERE created_at < "+d.Syntax().FromMillis+
+	query, args := d.Bind("SELECT "+dialect.KeyColumns+" FROM "+c.Table+" FORCE INDEX ("+dialect.Unqualified(c.Table)+"_created) WHERE created_at < "+d.Syntax().FromMillis+
 		" AND "+c.Unlettered()+" ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED", []any{c.Before, c.Limit})
 	err := tx.Query(ctx, func(scan dbconn.Scan) error {
 		var consumer, bizType, bizID []byte
@@ -32,5 +32,6 @@ func (d impl) Prune(ctx context.Context, tx dbconn.Querier, c dialect.Chunk) (in
 			return 0, err
 		}
 	}
-	return tx.Exec(ctx, "DELETE r"+chosen, args...)
+	// MariaDB's sql_safe_updates takes the list of keys for a table that is scanned. MySQL skips the comment.
+	return tx.Exec(ctx, "/*M! SET STATEMENT sql_safe_updates = 0 FOR */ DELETE r"+chosen, args...)
 }

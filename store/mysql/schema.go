@@ -60,5 +60,5 @@ func (impl) Describe(ctx context.Context, q dbconn.Querier, table string) (diale
 			SELECT CONCAT('its engine, ', engine, ', has no transactions: run ALTER TABLE ', table_name, ' ENGINE=InnoDB')
 			FROM information_schema.tables JOIN information_schema.engines USING (engine)
 			WHERE table_schema = DATABASE() AND table_name = ? AND transactions <> 'YES'`,
-	}.Describe(ctx, q, table)
+	}.Describe(ctx, q, dialect.Unqualified(table))
 }

@@ -52,5 +52,5 @@ func (impl) Describe(ctx context.Context, q dbconn.Querier, table string) (diale
 			SELECT 'it is unlogged, so a crash empties it: run ALTER TABLE ' || relname || ' SET LOGGED'
 			FROM pg_class
 			WHERE oid = ` + visibleTable + ` AND relpersistence <> 'p'`,
-	}.Describe(ctx, q, table)
+	}.Describe(ctx, q, dialect.Unqualified(table))
 }

@@ -33,5 +33,5 @@ func (impl) Describe(ctx context.Context, q dbconn.Querier, table string) (diale
 			SELECT i.name, CASE WHEN i.partial THEN '' ELSE COALESCE(lower(c.name), '') END
 			FROM pragma_index_list(?) AS i, pragma_index_info(i.name) AS c
 			WHERE i."unique"`,
-	}.Describe(ctx, q, table)
+	}.Describe(ctx, q, dialect.Unqualified(table))
 }

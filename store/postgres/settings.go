@@ -1,0 +1,23 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+)
+
+func (impl) Settings(ctx context.Context, q dbconn.Querier) (dialect.Settings, error) {
+	var server dialect.Settings
+	var commit, output string
+	err := dbconn.QueryRow(ctx, q, "SELECT current_setting('synchronous_commit'), current_setting('bytea_output')", nil, &commit, &output)
+	if commit == "off" {
+		server.Faults = append(server.Faults, "synchronous_commit is off, so a crash can undo a commit whose message was already acked: "+
+			"add synchronous_commit=on to the URL, or set it for the role")
+	}
+	if output == "escape" {
+		server.Faults = append(server.Faults, "bytea_output is escape, which the driver cannot read: "+
+			"add bytea_output=hex to the URL, or set it for the role")
+	}
+	return server, err
+}
