@@ -52,6 +52,7 @@ func (g *Guard) takeLetter(ctx context.Context, tx *engine.Tx, j *job) error {
 	}
 	err := deadletter.Of(g.engine).Remove(ctx, tx, j.letter)
 	if errors.Is(err, engine.ErrNotFound) {
+		tx.RestsOnReads() // a discard that a failover undoes must not have cost the replay
 		return errDiscarded
 	}
 	return err

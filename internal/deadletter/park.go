@@ -28,8 +28,6 @@ type Letter struct {
 // Park stores a letter. A replay whose letter has been discarded stays discarded,
 // and gives [engine.ErrNotFound].
 func (t Table) Park(ctx context.Context, l Letter) error {
-	ctx, cancel := context.WithTimeout(ctx, statementLimit)
-	defer cancel()
 	reason := reasonFor(l.Key, l.Err)
 	if l.Replayed {
 		// The replay may have run under a better key than the letter had.

@@ -29,6 +29,8 @@ func (c *Content) fields() map[string]*[]byte {
 // parkInParts stores a letter that one statement cannot carry. Its row has no
 // content, and split_bytes gives the size of its payload.
 func (t Table) parkInParts(ctx context.Context, l Letter, reason string, c Content) error {
+	ctx, cancel := context.WithTimeout(ctx, dbconn.StatementLimit)
+	defer cancel()
 	return t.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
 		head := Content{MessageID: c.MessageID[:min(len(c.MessageID), oncemill.MaxBizIDBytes)], Metadata: []byte(splitMetadata)}
 		query, args := t.upsert(l, reason, head, len(c.Payload))

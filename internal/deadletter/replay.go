@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/outboxdb"
 	"github.com/oncemill/oncemill/internal/wire"
@@ -112,7 +113,7 @@ func (t Table) outboxRow(r row) outboxdb.Row {
 // A record that was committed early does not show that the work was done, so that
 // letter stays, and the error is [engine.ErrStranded].
 func (t Table) ResolveRepeat(ctx context.Context, letterKey []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, statementLimit)
+	ctx, cancel := context.WithTimeout(ctx, dbconn.StatementLimit)
 	defer cancel()
 	rows, err := t.read(ctx, t.engine.Pool(), "letter_key = ?", letterKey)
 	switch {

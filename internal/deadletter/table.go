@@ -26,9 +26,6 @@ func Of(e *engine.Engine) Table {
 	return Table{e, e.Layout().DeadLetters(), e.Layout().DeadLetterParts()}
 }
 
-// statementLimit keeps a silent connection from holding a message for ever.
-const statementLimit = time.Minute
-
 // List returns a page of dead letters, by id.
 func (t Table) List(ctx context.Context, f engine.Filter) ([]engine.Parked, error) {
 	page, args, err := f.Page()
