@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
@@ -19,7 +18,7 @@ import (
 )
 
 func TestBadSettingsAreNamed(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		const password = "wr0ng/p@ss"
 		for want, change := range map[string]func(*adapters.Config){
 			"poll_intervall":  option("poll_intervall", "1s"),
@@ -38,7 +37,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 }
 
 func TestHooksReachTheNativeConfig(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		var pool *stdsql.DB
 		d.Driver = sql.Driver(
 			sql.WithPostgresConfig(func(cfg *pgx.ConnConfig) { cfg.RuntimeParams["application_name"] = "hooked" }),
@@ -46,7 +45,7 @@ func TestHooksReachTheNativeConfig(t *testing.T) {
 			sql.WithPool(func(db *stdsql.DB) { pool = db }),
 		)
 		d.Open(t)
-		query := map[testenv.Service]string{testenv.Postgres: "SHOW application_name", testenv.MySQL: "SELECT @name"}[d.service]
+		query := d.pick("SHOW application_name", "SELECT @name")
 		var got string
 		require.NoError(t, pool.QueryRow(query).Scan(&got))
 		assert.Equal(t, "hooked", got)
@@ -55,7 +54,7 @@ func TestHooksReachTheNativeConfig(t *testing.T) {
 
 // The test servers have no certificate that the system trusts, or no TLS at all.
 func TestTLSNeverFallsBack(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		lenient := option("tls", "preferred")
 		if d.service == testenv.Postgres {
 			lenient = option("sslmode", "prefer")
@@ -78,40 +77,16 @@ func TestMySQLOverTLS(t *testing.T) {
 }
 
 func TestACallLargerThanOneStatement(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		// More than the 65,535 parameters that a statement may have.
 		sent := at.Numbered(22_000, 1)
-		sent[1].Payload, sent[2].Payload = make([]byte, 5<<20), make([]byte, 9<<20)
+		// More, too, than one read takes.
+		sent[1].Payload, sent[2].Payload, sent[3].Payload = make([]byte, 5<<20), make([]byte, 9<<20), make([]byte, 3<<20)
 		require.NoError(t, broker.Publisher().Publish(topic, sent...))
 		d.awaitCount(t, len(sent), "SELECT COUNT(*) FROM watermill_"+topic)
 		assert.Equal(t, sent[:1100].IDs(), at.FirstArrivals(t, at.Subscribe(t, broker, topic, group), 1100))
 		d.awaitCount(t, 9<<20, fmt.Sprintf("SELECT MAX(LENGTH(payload)) FROM watermill_%s", topic))
 	})
-}
-
-func TestMySQLWithUnsafeDefaultsLosesNothing(t *testing.T) {
-	server := testenv.Reserve(t, testenv.MySQL)
-	server.Configure("autocommit = 0\nsql-mode = ''\ntransaction-isolation = READ-UNCOMMITTED\nmax-allowed-packet = 1M\n" +
-		"character-set-server = latin1\nauto-increment-increment = 3")
-	server.Start()
-	d := newDatabase(t, testenv.MySQL, server.URL())
-	broker := d.Open(t)
-	topic := at.Topic(t, broker, group)
-
-	sent := at.Numbered(4, 1)
-	for _, msg := range sent {
-		msg.Payload, msg.Metadata["note"] = make([]byte, 900_000), "tea 🍵"
-	}
-	require.NoError(t, broker.Publisher().Publish(topic, sent...))
-	assert.ErrorIs(t, broker.Publisher().Publish(topic, message.NewMessage("big", make([]byte, 1<<20))), oncemill.ErrTooLarge)
-	require.NoError(t, broker.Close())
-
-	messages := at.Subscribe(t, d.Open(t), topic, group)
-	for _, msg := range sent {
-		assert.True(t, msg.Equals(at.Receive(t, messages)))
-	}
-	d.publishOpen(t, topic, at.Keyed("uncommitted", "k"))
-	at.Silent(t, messages)
 }

@@ -15,7 +15,8 @@ type conn struct {
 	cfg     config
 	db      *stdsql.DB
 	dialect dialect
-	server  serverInfo
+	// foldsCase is set if table names that differ only in case are one table.
+	foldsCase bool
 }
 
 func (h hooks) open(ctx context.Context, s driver.Settings) (driver.Conn, error) {
@@ -25,8 +26,9 @@ func (h hooks) open(ctx context.Context, s driver.Settings) (driver.Conn, error)
 	}
 	c := &conn{cfg: cfg}
 	if s.URL.Scheme == "mysql" {
-		c.dialect = mySQL{}
-		c.db, err = openMySQL(cfg, h.mysql)
+		dialect := &mySQL{}
+		c.dialect = dialect
+		c.db, err = dialect.open(cfg, h.mysql)
 	} else {
 		c.dialect = postgres{}
 		c.db, err = openPostgres(cfg, h.postgres)
@@ -36,25 +38,65 @@ func (h hooks) open(ctx context.Context, s driver.Settings) (driver.Conn, error)
 	}
 	c.db.SetMaxOpenConns(cfg.maxConnections)
 	c.db.SetMaxIdleConns(cfg.maxConnections)
-	c.db.SetConnMaxIdleTime(time.Minute)
+	// After a failover the pool may hold connections that are silent, or that reach
+	// the old primary. By the time that one call has timed out, they have all expired.
+	c.db.SetConnMaxLifetime(min(cfg.PublishTimeout, 30*time.Second))
 	for _, edit := range h.pool {
 		edit(c.db)
 	}
 
-	if c.server, err = c.dialect.inspect(ctx, c.db); err != nil {
-		if c.dialect.classify(err) != kindBadConfig {
-			err = driver.Unavailable(err)
-		}
-		return nil, errors.Join(err, c.db.Close())
+	if c.foldsCase, err = c.dialect.inspect(ctx, c.db); err == nil {
+		err = c.dialect.checkTables(ctx, c.db, "")
+	}
+	if err != nil {
+		return nil, errors.Join(c.refusalOrOutage(err), c.db.Close())
 	}
 	return c, nil
 }
 
-func (c *conn) table(topic string) string { return tableFor(topic, c.server.foldsCase) }
+// refusalOrOutage marks err as an outage, unless a person must change something.
+func (c *conn) refusalOrOutage(err error) error {
+	if kind := c.dialect.classify(err); kind == kindBadConfig || kind == kindDenied || errors.Is(err, errUnsuitable) {
+		return err
+	}
+	return driver.Unavailable(err)
+}
+
+// pastStaleConns repeats call while it meets connections that a failover left in the pool.
+func (c *conn) pastStaleConns(call func() error) error {
+	for stale := c.db.Stats().OpenConnections; ; stale-- {
+		if err := call(); stale == 0 || c.dialect.classify(err) != kindStaleConn {
+			return err
+		}
+	}
+}
+
+// firstFault runs a query whose one row, if any, says what is wrong with a table.
+func firstFault(ctx context.Context, db *stdsql.DB, query string, args ...any) error {
+	var fault string
+	switch err := db.QueryRowContext(ctx, query, args...).Scan(&fault); {
+	case errors.Is(err, stdsql.ErrNoRows):
+		return nil
+	case err != nil:
+		return err
+	}
+	return fmt.Errorf("%w: %s", errUnsuitable, fault)
+}
+
+func (c *conn) table(topic string) string { return tableFor(topic, c.foldsCase) }
 
 func (c *conn) Declare(ctx context.Context, topic string, groups []string) error {
+	return c.pastStaleConns(func() error { return c.declare(ctx, topic, groups) })
+}
+
+func (c *conn) declare(ctx context.Context, topic string, groups []string) error {
 	if err := c.dialect.create(ctx, c.db, c.table(topic)); err != nil {
 		return driver.Unavailable(fmt.Errorf("create the tables: %w", err))
+	}
+	if len(groups) > 0 {
+		if err := c.upgrade(ctx); err != nil {
+			return driver.Unavailable(err)
+		}
 	}
 	for _, name := range groups {
 		if err := c.group(topic, name).declare(ctx); err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		// A low limit, because the relay's cases carry the refused message through SQLite.
 		configure := d.Configure
 		d.Configure = func(cfg *adapters.Config) {
@@ -28,7 +28,7 @@ func TestContract(t *testing.T) {
 func init() { adaptertest.ConsumerRole(sql.Driver()) }
 
 func TestAKilledConsumersMessageComesBack(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		u, err := url.Parse(d.URL)
 		require.NoError(t, err)
 		query := u.Query()
@@ -39,6 +39,7 @@ func TestAKilledConsumersMessageComesBack(t *testing.T) {
 }
 
 func TestOutlivesAKilledServer(t *testing.T) {
+	t.Parallel()
 	for _, service := range []testenv.Service{testenv.Postgres, testenv.MySQL} {
 		t.Run(string(service), func(t *testing.T) {
 			t.Parallel()

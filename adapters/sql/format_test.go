@@ -89,3 +89,10 @@ func TestSlotsOfKeysAreFixed(t *testing.T) {
 	}
 	assert.Equal(t, 3, slotOf(row{offset: 19, msg: &message.Message{}}))
 }
+
+func TestAClusterWithSeveralPrimariesIsRefused(t *testing.T) {
+	assert.NoError(t, checkVariables(map[string]string{"wsrep_on": "OFF", "group_replication_single_primary_mode": "ON", "read_only": "OFF"}))
+	for name, value := range map[string]string{"wsrep_on": "ON", "group_replication_single_primary_mode": "OFF"} {
+		assert.ErrorContains(t, checkVariables(map[string]string{name: value}), name)
+	}
+}

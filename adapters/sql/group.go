@@ -2,8 +2,10 @@ package sql
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"hash/fnv"
+	"math"
 	"slices"
 	"strings"
 
@@ -37,9 +39,16 @@ func share(members []string, member string) []int {
 	return slots
 }
 
-type slotState struct {
+type position struct {
 	// acked is the offset up to which every message of the slot is acked.
-	acked  int64
+	acked int64
+	// mark is zero until the slot's first commit by a release that keeps marks.
+	mark mark
+}
+
+type slotState struct {
+	position
+
 	member string
 }
 
@@ -51,6 +60,8 @@ type group struct {
 }
 
 func (c *conn) group(topic, name string) group { return group{c, topic, name} }
+
+func (g group) table() string { return g.conn.table(g.topic) }
 
 func (g group) key(more ...any) []any { return append([]any{[]byte(g.topic), []byte(g.name)}, more...) }
 
@@ -71,7 +82,7 @@ func (g group) declare(ctx context.Context) error {
 // slots returns the group's slots, which are all there once it is declared.
 func (g group) slots(ctx context.Context) (map[int]slotState, error) {
 	rows, err := g.conn.db.QueryContext(ctx, g.conn.dialect.bind(
-		`SELECT slot, offset_acked, member_id FROM oncemill_group_slot WHERE topic = ? AND group_name = ?`), g.key()...)
+		`SELECT slot, offset_acked, member_id, last_read FROM oncemill_group_slot WHERE topic = ? AND group_name = ?`), g.key()...)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +91,14 @@ func (g group) slots(ctx context.Context) (map[int]slotState, error) {
 	for rows.Next() {
 		var slot int
 		var state slotState
-		if err := rows.Scan(&slot, &state.acked, &state.member); err != nil {
+		var stored []byte
+		if err := rows.Scan(&slot, &state.acked, &state.member, &stored); err != nil {
 			return nil, err
+		}
+		if len(stored) > 0 {
+			if err := json.Unmarshal(stored, &state.mark); err != nil {
+				return nil, fmt.Errorf("last_read of slot %d in oncemill_group_slot is damaged, so set it to NULL: %w", slot, err)
+			}
 		}
 		slots[slot] = state
 	}
@@ -89,7 +106,8 @@ func (g group) slots(ctx context.Context) (map[int]slotState, error) {
 }
 
 func (g group) heartbeat(ctx context.Context, member string) error {
-	return g.exec(ctx, g.conn.dialect.statements().heartbeat, g.key(member, g.conn.cfg.lease.Microseconds()))
+	lease := g.conn.cfg.lease.Microseconds()
+	return g.exec(ctx, g.conn.dialect.statements().heartbeat, g.key(member, lease, lease))
 }
 
 // members returns those whose lease runs, and removes the rest.
@@ -129,26 +147,33 @@ func (g group) leave(ctx context.Context, member string) error {
 	return g.exec(ctx, `DELETE FROM oncemill_group_member WHERE topic = ? AND group_name = ? AND member_id = ?`, g.key(member))
 }
 
-// update changes those of slots that holder still has. That fences off a member
-// that was replaced while it was paused.
-func (g group) update(ctx context.Context, holder string, slots []int, assignment string, value any) error {
-	args := append([]any{value}, g.key(holder)...)
+// update changes those of slots that holder still has, and whose offset is at least
+// floor. The first fences off a member that was replaced while it was paused.
+func (g group) update(ctx context.Context, holder string, slots []int, floor int64, assignments string, values ...any) error {
+	args := slices.Concat(values, g.key(holder, floor))
 	for _, slot := range slots {
 		args = append(args, slot)
 	}
-	return g.exec(ctx, `UPDATE oncemill_group_slot SET `+assignment+
-		` WHERE topic = ? AND group_name = ? AND member_id = ? AND slot IN (`+strings.Repeat(", ?", len(slots))[2:]+`)`, args)
+	return g.exec(ctx, `UPDATE oncemill_group_slot SET `+assignments+
+		` WHERE topic = ? AND group_name = ? AND member_id = ? AND offset_acked >= ? AND slot IN (`+strings.Repeat(", ?", len(slots))[2:]+`)`, args)
 }
+
+const anyOffset = math.MinInt64
 
 // transfer moves slots between members. The empty name is nobody.
 func (g group) transfer(ctx context.Context, slots []int, from, to string) error {
-	return g.update(ctx, from, slots, `member_id = ?`, to)
+	return g.update(ctx, from, slots, anyOffset, `member_id = ?`, to)
 }
 
-func (g group) commit(ctx context.Context, member string, slots []int, acked int64) error {
-	return g.update(ctx, member, slots, `offset_acked = GREATEST(offset_acked, ?)`, acked)
+// commit leaves alone a slot that someone has set back since the commit of previous.
+func (g group) commit(ctx context.Context, member string, slots []int, previous int64, p position) error {
+	stored, err := json.Marshal(p.mark)
+	if err != nil {
+		return err
+	}
+	return g.update(ctx, member, slots, previous, `offset_acked = GREATEST(offset_acked, ?), last_read = ?`, p.acked, string(stored))
 }
 
 func (g group) rewind(ctx context.Context, member string, slots []int) error {
-	return g.update(ctx, member, slots, `offset_acked = ?`, 0)
+	return g.update(ctx, member, slots, anyOffset, `offset_acked = 0, last_read = NULL`)
 }

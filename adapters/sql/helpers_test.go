@@ -28,13 +28,19 @@ type database struct {
 	adaptertest.Target
 
 	service testenv.Service
+	name    string
 	db      *stdsql.DB
 	schema  wmsql.SchemaAdapter
 	offsets wmsql.OffsetsAdapter
 }
 
-func onBoth(t *testing.T, test func(*testing.T, database)) {
-	for _, service := range []testenv.Service{testenv.Postgres, testenv.MySQL} {
+// onEach runs test on each of the services, by default on all three.
+func onEach(t *testing.T, test func(*testing.T, database), services ...testenv.Service) {
+	t.Parallel()
+	if len(services) == 0 {
+		services = []testenv.Service{testenv.Postgres, testenv.MySQL, testenv.MariaDB}
+	}
+	for _, service := range services {
 		t.Run(string(service), func(t *testing.T) {
 			t.Parallel()
 			test(t, newDatabase(t, service, testenv.URL(t, service)))
@@ -46,6 +52,7 @@ func newDatabase(t *testing.T, service testenv.Service, serverURL string) databa
 	t.Helper()
 	d := database{service: service, schema: wmsql.DefaultMySQLSchema{}, offsets: wmsql.DefaultMySQLOffsetsAdapter{}}
 	name := testenv.Name("sqlbroker")
+	d.name = name
 	drop := "DROP DATABASE " + name
 	if service == testenv.Postgres {
 		d.schema, d.offsets = wmsql.DefaultPostgreSQLSchema{}, wmsql.DefaultPostgreSQLOffsetsAdapter{}
@@ -100,10 +107,18 @@ func option(name, value string) func(*adapters.Config) {
 	}
 }
 
+// pick chooses between a statement for PostgreSQL and one for the other two.
+func (d database) pick(postgres, mysql string) string {
+	if d.service == testenv.Postgres {
+		return postgres
+	}
+	return mysql
+}
+
 // exec runs a statement whose names are in double quotes.
 func (d database) exec(t *testing.T, query string) {
 	t.Helper()
-	if d.service == testenv.MySQL {
+	if d.service != testenv.Postgres {
 		query = strings.ReplaceAll(query, `"`, "`")
 	}
 	_, err := d.db.Exec(query)

@@ -1,6 +1,7 @@
 package sql
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/driver"
 	"github.com/oncemill/oncemill/internal/window"
 )
 
@@ -36,7 +36,10 @@ func (c *conn) Subscribe(ctx context.Context, topic, name string, win *window.Wi
 	call, cancel := context.WithTimeout(ctx, c.cfg.PublishTimeout)
 	defer cancel()
 	if err := c.prepare(call, m.group); err != nil {
-		return nil, driver.Unavailable(err)
+		return nil, c.refusalOrOutage(c.needs("SELECT on the topic's table and the group tables", err))
+	}
+	if err := c.pastStaleConns(func() error { return c.checkSubscriber(call, m.group.table()) }); err != nil {
+		return nil, c.refusalOrOutage(err)
 	}
 
 	// The lease must outlast ctx, for as long as handlers are finishing.
@@ -51,27 +54,6 @@ func (c *conn) Subscribe(ctx context.Context, topic, name string, win *window.Wi
 	}, nil
 }
 
-// prepare makes sure that the topic and the group exist. It looks first, so a
-// subscriber to a declared group needs no right to create tables.
-func (c *conn) prepare(ctx context.Context, g group) error {
-	missing := "topic"
-	_, err := (&reader{conn: c, table: c.table(g.topic)}).newest(ctx)
-	if err == nil {
-		missing = "group"
-		var slots map[int]slotState
-		if slots, err = g.slots(ctx); err == nil && len(slots) == slotCount {
-			return nil
-		}
-	}
-	if err != nil && c.dialect.classify(err) != kindNoTable {
-		return err
-	}
-	if !c.cfg.AutoCreate {
-		return notDeclared(missing)
-	}
-	return c.Declare(ctx, g.topic, []string{g.name})
-}
-
 // run steps until stopping is closed. Statements end with life, and sessions with subscription.
 func (m *member) run(life, subscription context.Context, stopping <-chan struct{}) error {
 	lease := m.group.conn.cfg.lease
@@ -79,6 +61,9 @@ func (m *member) run(life, subscription context.Context, stopping <-chan struct{
 	for {
 		ctx, cancel := context.WithTimeout(life, lease/2)
 		err := m.step(ctx, subscription)
+		if kind := m.group.conn.dialect.classify(err); kind == kindNoTable || kind == kindNoColumn {
+			err = cmp.Or(m.recreateGroup(ctx), err)
+		}
 		cancel()
 		trouble.report(err)
 		wait := stepInterval
@@ -98,9 +83,7 @@ func (m *member) run(life, subscription context.Context, stopping <-chan struct{
 }
 
 func (m *member) step(ctx, subscription context.Context) error {
-	if err := m.save(ctx); err != nil {
-		return err
-	}
+	// First, because the rest can wait for a lock on the topic's table.
 	due := time.Since(m.renewed) >= min(time.Second, m.group.conn.cfg.lease/5)
 	if due {
 		sent := time.Now()
@@ -109,10 +92,22 @@ func (m *member) step(ctx, subscription context.Context) error {
 		}
 		m.renewed = sent
 	}
+	if err := m.save(ctx); err != nil {
+		return err
+	}
 	if subscription.Err() != nil || (m.settled && !due) {
 		return nil
 	}
 	return m.rebalance(ctx, subscription)
+}
+
+// recreateGroup makes the group's tables again if they were dropped. If only the
+// topic's table is missing it waits: a publisher or a restore will bring that back.
+func (m *member) recreateGroup(ctx context.Context) error {
+	if complete, _ := m.group.complete(ctx); complete {
+		return nil
+	}
+	return m.group.conn.prepare(ctx, m.group)
 }
 
 // save commits the session's progress, and forgets a session that has ended.
@@ -122,15 +117,20 @@ func (m *member) save(ctx context.Context) error {
 		return nil
 	}
 	ended := s.ended() // first, so that no ack comes after the offset is read
-	if ended && s.tableReset {
-		if err := m.group.rewind(ctx, m.id, s.slots); err != nil {
+	if now := s.position(); now != s.saved {
+		c := m.group.conn
+		// A position in a table that has been replaced must not overwrite the restored one.
+		switch _, err := c.checkMark(ctx, s.reader.table, now.mark); {
+		case errors.Is(err, errOffsetsReused), c.dialect.classify(err) == kindNoTable:
+			s.cancel()
+		case err != nil:
 			return err
+		default:
+			if err := m.group.commit(ctx, m.id, s.slots, s.saved.acked, now); err != nil {
+				return err
+			}
+			s.saved = now
 		}
-	} else if next, _ := s.offsets.Next(); next-1 > s.committed {
-		if err := m.group.commit(ctx, m.id, s.slots, next-1); err != nil {
-			return err
-		}
-		s.committed = next - 1
 	}
 	if ended {
 		m.session, m.settled = nil, false
@@ -158,7 +158,7 @@ func (m *member) rebalance(ctx, subscription context.Context) error {
 	want, have := share(members, m.id), heldBy(states, m.id)
 
 	if m.session != nil {
-		m.settled = slices.Equal(want, m.session.slots) && slices.Equal(want, have)
+		m.settled = slices.Equal(want, m.session.slots) && slices.Equal(want, have) && m.session.agreesWith(states)
 		if !m.settled {
 			m.session.cancel()
 		}
@@ -172,10 +172,54 @@ func (m *member) rebalance(ctx, subscription context.Context) error {
 			return err
 		}
 	}
-	if m.settled = slices.Equal(want, heldBy(states, m.id)); m.settled && len(want) > 0 {
-		m.session = startSession(subscription, m, want, states)
+	if !slices.Equal(want, heldBy(states, m.id)) {
+		return nil
 	}
+	if len(want) > 0 {
+		start, known, err := m.resume(ctx, want, states)
+		if err != nil {
+			return err
+		}
+		m.session = startSession(subscription, m, want, start, known)
+	}
+	m.settled = true
 	return nil
+}
+
+// resume returns the offset after which each slot goes on, and a mark that covers
+// them all. If the table is not the one that they were stored for, they start again.
+func (m *member) resume(ctx context.Context, slots []int, states map[int]slotState) (start map[int]int64, known mark, err error) {
+	c, table := m.group.conn, m.group.table()
+	if err := c.mendCounter(ctx, table); err != nil {
+		return nil, mark{}, err
+	}
+	start = map[int]int64{}
+	marks := map[mark]bool{}
+	var furthest int64
+	for _, slot := range slots {
+		state := states[slot]
+		start[slot], marks[state.mark], furthest = state.acked, true, max(furthest, state.acked)
+	}
+	// An operator, or a member of the first release, moves an offset without its mark.
+	current, err := c.markAt(ctx, table, furthest)
+	if err != nil {
+		return nil, mark{}, err
+	}
+	marks[current] = true
+	for each := range marks {
+		if _, err = c.checkMark(ctx, table, each); err != nil {
+			break
+		}
+		known = known.merge(each)
+	}
+	if !errors.Is(err, errOffsetsReused) {
+		return start, known, err
+	}
+	m.log.Error("the offsets of the topic's table have started again, so it is read from its start", "table", table, "group_offset", furthest)
+	for slot := range start {
+		start[slot] = 0
+	}
+	return start, mark{}, m.group.rewind(ctx, m.id, slots)
 }
 
 // trade gives up the slots outside want, and takes those in it that no live member holds.

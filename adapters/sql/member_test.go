@@ -18,7 +18,7 @@ func patientClose(cfg *adapters.Config) { cfg.CloseTimeout = at.Patience }
 
 func TestMembersSplitTheKeys(t *testing.T) {
 	const keys = 50
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		one, two := at.Subscribe(t, broker, topic, group), at.Subscribe(t, d.Open(t), topic, group)
@@ -51,7 +51,7 @@ func TestMembersSplitTheKeys(t *testing.T) {
 }
 
 func TestAJoinerWaitsForTheHandlerOfItsKey(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t, patientClose)
 		topic := at.Topic(t, broker, group)
 		publish(t, broker, topic, "slow", "next")
@@ -78,7 +78,7 @@ func TestAJoinerWaitsForTheHandlerOfItsKey(t *testing.T) {
 }
 
 func TestAFrozenMemberIsReplacedAndFenced(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t, patientClose)
 		topic := at.Topic(t, broker, group)
 		publish(t, broker, topic, "held")
@@ -101,7 +101,7 @@ func TestAFrozenMemberIsReplacedAndFenced(t *testing.T) {
 }
 
 func TestOffsetsStopAtTheFirstUnackedMessage(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		require.NoError(t, broker.Publisher().Publish(topic, at.Numbered(50, 50)...))
@@ -123,7 +123,7 @@ func TestOffsetsStopAtTheFirstUnackedMessage(t *testing.T) {
 }
 
 func TestProcessesMayDeclareAtOnce(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		var running sync.WaitGroup
 		for range 6 {
 			broker := d.Open(t)

@@ -6,91 +6,44 @@ import (
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net"
 	"strings"
+	"sync/atomic"
 
 	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
 	"github.com/go-sql-driver/mysql"
-
-	"github.com/oncemill/oncemill/internal/dsn"
 )
 
-type mySQL struct{}
-
-func openMySQL(cfg config, edits []func(*mysql.Config)) (*stdsql.DB, error) {
-	if len(cfg.Hosts) > 1 {
-		return nil, errors.New("a mysql URL takes one address")
-	}
-	native, err := dsn.MySQL(cfg.driverURL())
-	if err != nil {
-		return nil, err
-	}
-	native.Passwd = cfg.Password
-	native.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
-	if cfg.Options["timeout"] == "" {
-		native.Timeout = cfg.ConnectTimeout
-	}
-	if cfg.TLS != nil {
-		host, _, _ := net.SplitHostPort(native.Addr)
-		native.TLS, native.AllowFallbackToPlaintext = cfg.tlsFor(host), false
-	}
-	for _, edit := range edits {
-		edit(native)
-	}
-
-	// Whatever the server's defaults: a statement that returns has committed,
-	// nothing is cut to fit, and nothing uncommitted or stale is read.
-	if native.Params == nil {
-		native.Params = map[string]string{}
-	}
-	native.Params["autocommit"] = "1"
-	native.Params["sql_mode"] = "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
-	native.Params["transaction_isolation"] = "'READ-COMMITTED'"
-	native.Params["information_schema_stats_expiry"] = "0"
-	// Interpolated bytes are binary strings, which a JSON column refuses.
-	native.InterpolateParams = false
-	native.MaxAllowedPacket = 0 // ask the server
-
-	connector, err := mysql.NewConnector(native)
-	if err != nil {
-		return nil, err
-	}
-	return stdsql.OpenDB(connector), nil
+// mySQL is MySQL or MariaDB. Its fields are what the newest connection found.
+type mySQL struct {
+	mariaDB atomic.Bool
+	packet  atomic.Int64
 }
 
-func (mySQL) inspect(ctx context.Context, db *stdsql.DB) (serverInfo, error) {
-	var info serverInfo
-	var packet int
-	err := db.QueryRowContext(ctx, `SELECT @@lower_case_table_names <> 0, @@max_allowed_packet`).Scan(&info.foldsCase, &packet)
-	// The rest of a packet is the protocol's: types and lengths.
-	info.maxStatementBytes = packet - min(packet/2, 64<<10)
-	return info, err
-}
+func (*mySQL) quote(name string) string { return "`" + name + "`" }
 
-func (mySQL) quote(name string) string { return "`" + name + "`" }
-
-func (m mySQL) schema(table string) wmsql.SchemaAdapter {
+func (m *mySQL) schema(table string) wmsql.SchemaAdapter {
 	return wmsql.DefaultMySQLSchema{
 		GenerateMessagesTableName: func(string) string { return m.quote(table) },
 		GeneratePayloadType:       func(string) string { return "LONGBLOB" },
 	}
 }
 
-func (mySQL) bind(query string) string { return query }
+func (*mySQL) bind(query string) string { return query }
 
-func (mySQL) statements() *groupStatements {
-	return &groupStatements{
+func (*mySQL) statements() *statements {
+	return &statements{
 		addSlots: `INSERT INTO oncemill_group_slot (topic, group_name, slot) VALUES %s ON DUPLICATE KEY UPDATE slot = slot`,
 		heartbeat: `
 			INSERT INTO oncemill_group_member (topic, group_name, member_id, expires_at)
-			VALUES (?, ?, ?, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND) AS fresh
-			ON DUPLICATE KEY UPDATE expires_at = fresh.expires_at`,
-		now: `UTC_TIMESTAMP(6)`,
+			VALUES (?, ?, ?, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND)
+			ON DUPLICATE KEY UPDATE expires_at = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND`,
+		now:       `UTC_TIMESTAMP(6)`,
+		createdAt: `CAST(UNIX_TIMESTAMP(created_at) * 1000000 AS SIGNED)`,
+		limit:     `LIMIT %d`,
 	}
 }
 
-func (m mySQL) create(ctx context.Context, db *stdsql.DB, table string) error {
+func (m *mySQL) create(ctx context.Context, db *stdsql.DB, table string) error {
 	queries := []string{
 		`CREATE TABLE IF NOT EXISTS oncemill_group_slot (
 			topic        VARBINARY(255) NOT NULL,
@@ -98,6 +51,7 @@ func (m mySQL) create(ctx context.Context, db *stdsql.DB, table string) error {
 			slot         SMALLINT       NOT NULL,
 			offset_acked BIGINT         NOT NULL DEFAULT 0,
 			member_id    VARBINARY(64)  NOT NULL DEFAULT '',
+			` + markColumn + `,
 			PRIMARY KEY (topic, group_name, slot)
 		)`,
 		`CREATE TABLE IF NOT EXISTS oncemill_group_member (
@@ -119,7 +73,36 @@ func (m mySQL) create(ctx context.Context, db *stdsql.DB, table string) error {
 	return nil
 }
 
-func (mySQL) lastDrawn(ctx context.Context, db *stdsql.DB, table string) (offset int64, err error) {
+// runBriefly uses a connection once. Discarding it unlocks any table, and keeps its
+// timeouts out of the pool. wait_timeout does the same if this process freezes.
+func (*mySQL) runBriefly(ctx context.Context, db *stdsql.DB, query string) error {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Raw(func(any) error { return sqldriver.ErrBadConn }) //nolint:errcheck // It returns our own error.
+	if _, err := conn.ExecContext(ctx, "SET SESSION lock_wait_timeout = 1, SESSION wait_timeout = 5"); err != nil {
+		return err
+	}
+	_, err = conn.ExecContext(ctx, query)
+	return err
+}
+
+func (m *mySQL) maxStatementBytes() int {
+	// The rest of a packet is the protocol's: types and lengths.
+	packet := int(m.packet.Load())
+	return packet - min(packet/2, 64<<10)
+}
+
+func (*mySQL) insert(ctx context.Context, db *stdsql.DB, q wmsql.Query) error {
+	_, err := db.ExecContext(ctx, q.Query, q.Args...)
+	return err
+}
+
+// mendCounter has nothing to do: InnoDB keeps AUTO_INCREMENT above the table's rows.
+func (*mySQL) mendCounter(context.Context, *stdsql.DB, string) (bool, error) { return false, nil }
+
+func (*mySQL) lastDrawn(ctx context.Context, db *stdsql.DB, table string) (offset int64, err error) {
 	err = db.QueryRowContext(ctx, `SELECT COALESCE(auto_increment, 1) - 1 FROM information_schema.tables
 		WHERE table_schema = DATABASE() AND table_name = ?`, table).Scan(&offset)
 	return offset, err
@@ -127,32 +110,27 @@ func (mySQL) lastDrawn(ctx context.Context, db *stdsql.DB, table string) (offset
 
 // awaitWriters locks the table for an instant, since MySQL shows its lock holders
 // only to privileged users. That pauses publishers, so it is the last resort.
-func (m mySQL) awaitWriters(ctx context.Context, db *stdsql.DB, table string, after, before int64) error {
+func (m *mySQL) awaitWriters(ctx context.Context, db *stdsql.DB, table string, after, before int64) error {
 	// Nearly always the missing row is there, uncommitted or just committed.
+	share := "FOR SHARE"
+	if m.mariaDB.Load() {
+		share = "LOCK IN SHARE MODE"
+	}
 	var found int
 	err := db.QueryRowContext(ctx,
-		fmt.Sprintf("SELECT COUNT(*) FROM %s WHERE `offset` BETWEEN ? AND ? FOR SHARE NOWAIT", m.quote(table)),
+		fmt.Sprintf("SELECT COUNT(*) FROM %s WHERE `offset` BETWEEN ? AND ? %s NOWAIT", m.quote(table), share),
 		after+1, before-1).Scan(&found)
-	if found > 0 || mysqlCode(err) == errLockNowait {
+	if found > 0 || mysqlCode(err) == errLockNowait || mysqlCode(err) == errLockWaitTimeout {
 		return errWritersBusy
 	}
 	if err != nil {
 		return err
 	}
 
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	// Discarding the connection unlocks the table, and keeps its timeout out of the pool.
-	defer conn.Raw(func(any) error { return sqldriver.ErrBadConn }) //nolint:errcheck // It returns our own error.
-	if _, err := conn.ExecContext(ctx, "SET SESSION lock_wait_timeout = 1, SESSION wait_timeout = 5"); err != nil {
-		return err
-	}
 	// A WRITE lock goes ahead of new writers, but also waits for readers. A READ
 	// lock waits for writers alone, but a stream of them can starve it.
 	for _, mode := range [...]string{" WRITE", " READ"} {
-		if _, err := conn.ExecContext(ctx, "LOCK TABLES "+m.quote(table)+mode); mysqlCode(err) != errLockWaitTimeout {
+		if err := m.runBriefly(ctx, db, "LOCK TABLES "+m.quote(table)+mode); mysqlCode(err) != errLockWaitTimeout {
 			return err
 		}
 	}
@@ -171,13 +149,17 @@ func mysqlCode(err error) uint16 {
 	return 0
 }
 
-func (mySQL) classify(err error) errorKind {
+func (*mySQL) classify(err error) errorKind {
 	switch mysqlCode(err) {
 	case 1146:
 		return kindNoTable
-	case 1366, 1406, 3140, 3141, 3157: // wrong encoding, too long, or not JSON, for the column
+	case 1054:
+		return kindNoColumn
+	case 1366, 1406, 3140, 3141, 3157, 4025: // wrong encoding, too long, or not JSON, for the column
 		return kindBadMessage
-	case 1044, 1045, 1046, 1049, 1054, 1064, 1142, 1193, 1231: // access, database, variable
+	case 1044, 1142, 1143:
+		return kindDenied
+	case 1045, 1046, 1049, 1064, 1193, 1231: // password, database, variable
 		return kindBadConfig
 	}
 	return kindOutage

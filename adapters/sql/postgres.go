@@ -3,6 +3,7 @@ package sql
 import (
 	"context"
 	stdsql "database/sql"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
 	"strconv"
@@ -10,45 +11,11 @@ import (
 	"time"
 
 	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
 type postgres struct{}
-
-func openPostgres(cfg config, edits []func(*pgx.ConnConfig)) (*stdsql.DB, error) {
-	native, err := pgx.ParseConfig(cfg.driverURL())
-	if err != nil {
-		return nil, err
-	}
-	if cfg.Password != "" {
-		native.Password = cfg.Password
-	}
-	if native.ConnectTimeout == 0 {
-		native.ConnectTimeout = cfg.ConnectTimeout
-	}
-	// Each size of batch is another statement, and the server would keep a plan for each.
-	if native.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
-		native.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	}
-	if cfg.TLS != nil {
-		native.TLSConfig = cfg.tlsFor(native.Host)
-		// One of the fallbacks is usually the same host without TLS.
-		for _, fallback := range native.Fallbacks {
-			fallback.TLSConfig = cfg.tlsFor(fallback.Host)
-		}
-	}
-	for _, edit := range edits {
-		edit(native)
-	}
-	return stdlib.OpenDB(*native), nil
-}
-
-func (postgres) inspect(ctx context.Context, db *stdsql.DB) (serverInfo, error) {
-	// A value is limited to 1 GB, and bytea doubles in size when sent as text.
-	return serverInfo{maxStatementBytes: 500 << 20}, db.PingContext(ctx)
-}
 
 func (postgres) quote(name string) string { return `"` + name + `"` }
 
@@ -70,74 +37,128 @@ func (postgres) bind(query string) string {
 	return out.String()
 }
 
-func (postgres) statements() *groupStatements {
-	return &groupStatements{
+func (postgres) statements() *statements {
+	return &statements{
 		addSlots: `INSERT INTO oncemill_group_slot (topic, group_name, slot) VALUES %s ON CONFLICT DO NOTHING`,
 		heartbeat: `
 			INSERT INTO oncemill_group_member (topic, group_name, member_id, expires_at)
 			VALUES (?, ?, ?, now() + ?::bigint * interval '1 microsecond')
-			ON CONFLICT (topic, group_name, member_id) DO UPDATE SET expires_at = excluded.expires_at`,
-		now: `now()`,
+			ON CONFLICT (topic, group_name, member_id) DO UPDATE SET expires_at = now() + ?::bigint * interval '1 microsecond'`,
+		now:       `now()`,
+		createdAt: `(extract(epoch FROM created_at) * 1000000)::bigint`,
+		limit:     `FETCH FIRST %d ROWS WITH TIES`,
 	}
 }
 
 func (p postgres) create(ctx context.Context, db *stdsql.DB, table string) error {
-	tx, err := db.BeginTx(ctx, &stdsql.TxOptions{Isolation: stdsql.LevelReadCommitted})
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback()
-	queries := []string{
-		// IF NOT EXISTS does not protect against a concurrent creator.
-		`SELECT pg_advisory_xact_lock(hashtext('oncemill_group_slot'))`,
-		`CREATE TABLE IF NOT EXISTS oncemill_group_slot (
+	index := "oncemill~" + digest(table)
+	relations := []struct{ name, create string }{
+		{"oncemill_group_slot", `CREATE TABLE oncemill_group_slot (
 			topic        BYTEA    NOT NULL,
 			group_name   BYTEA    NOT NULL,
 			slot         SMALLINT NOT NULL,
 			offset_acked BIGINT   NOT NULL DEFAULT 0,
 			member_id    TEXT     NOT NULL DEFAULT '',
+			` + markColumn + `,
 			PRIMARY KEY (topic, group_name, slot)
-		)`,
-		`CREATE TABLE IF NOT EXISTS oncemill_group_member (
+		)`},
+		{"oncemill_group_member", `CREATE TABLE oncemill_group_member (
 			topic      BYTEA       NOT NULL,
 			group_name BYTEA       NOT NULL,
 			member_id  TEXT        NOT NULL,
 			expires_at TIMESTAMPTZ NOT NULL,
 			PRIMARY KEY (topic, group_name, member_id)
-		)`,
+		)`},
+		{table, p.schema(table).SchemaInitializingQueries("")[0].Query},
+		// The stock primary key starts with the transaction id, and we read by offset.
+		{index, fmt.Sprintf(`CREATE INDEX %s ON %s ("offset")`, p.quote(index), p.quote(table))},
 	}
-	for _, q := range p.schema(table).SchemaInitializingQueries("") {
-		queries = append(queries, q.Query)
-	}
-	for _, query := range queries {
-		if _, err := tx.ExecContext(ctx, query); err != nil {
+	return inTx(ctx, db, func(tx *stdsql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtext('oncemill_group_slot'))`); err != nil {
 			return err
 		}
-	}
+		// What is new goes beside the group tables, where their other users will find it.
+		_, err := tx.ExecContext(ctx, `
+			SELECT set_config('search_path', relnamespace::regnamespace || ',' || current_setting('search_path'), true)
+			FROM pg_class WHERE oid = to_regclass('oncemill_group_slot')`)
+		if err != nil {
+			return err
+		}
+		// IF NOT EXISTS looks in one schema only, so it could make an empty table that
+		// hides the real one. For an index it would also wait for writers.
+		for _, r := range relations {
+			var exists bool
+			err := tx.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid))`, r.name).Scan(&exists)
+			if err == nil && !exists {
+				_, err = tx.ExecContext(ctx, r.create)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
 
-	// The stock primary key starts with the transaction id, and we read by offset.
-	// CREATE INDEX waits for writers even with IF NOT EXISTS, so look first.
-	index := p.quote("oncemill~" + digest(table))
-	var indexed bool
-	if err := tx.QueryRowContext(ctx, `SELECT to_regclass($1) IS NOT NULL`, index).Scan(&indexed); err != nil {
+func (postgres) runBriefly(ctx context.Context, db *stdsql.DB, query string) error {
+	return inBriefTx(ctx, db, func(tx *stdsql.Tx) error {
+		_, err := tx.ExecContext(ctx, query)
+		return err
+	})
+}
+
+// inTx runs a transaction that the server ends, locks and all, if this process freezes.
+func inTx(ctx context.Context, db *stdsql.DB, work func(*stdsql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, &stdsql.TxOptions{Isolation: stdsql.LevelReadCommitted})
+	if err != nil {
 		return err
 	}
-	if !indexed {
-		if _, err := tx.ExecContext(ctx, fmt.Sprintf(`CREATE INDEX IF NOT EXISTS %s ON %s ("offset")`, index, p.quote(table))); err != nil {
-			return err
-		}
+	defer tx.Rollback()
+	if _, err := tx.ExecContext(ctx, `SET LOCAL idle_in_transaction_session_timeout = '10s'`); err != nil {
+		return err
+	}
+	if err := work(tx); err != nil {
+		return err
 	}
 	return tx.Commit()
 }
 
-func (p postgres) lastDrawn(ctx context.Context, db *stdsql.DB, table string) (offset int64, err error) {
-	var sequence string
-	if err := db.QueryRowContext(ctx, `SELECT pg_get_serial_sequence($1, 'offset')`, p.quote(table)).Scan(&sequence); err != nil {
-		return 0, err
+// inBriefTx is inTx for work whose wait for a lock holds up others.
+func inBriefTx(ctx context.Context, db *stdsql.DB, work func(*stdsql.Tx) error) error {
+	return inTx(ctx, db, func(tx *stdsql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `SET LOCAL lock_timeout = '1s'`); err != nil {
+			return err
+		}
+		return work(tx)
+	})
+}
+
+// A value is limited to 1 GB, and bytea doubles in size when sent as text.
+func (postgres) maxStatementBytes() int { return 500 << 20 }
+
+func (postgres) insert(ctx context.Context, db *stdsql.DB, q wmsql.Query) error {
+	// The settings last through the commit and no longer, so they hold behind a pooler.
+	// The first lets the warning about a standby reach us.
+	q.Query = `WITH inserted AS (` + q.Query + `)
+		SELECT set_config('client_min_messages', 'warning', true),
+		       CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
 	}
-	// The server has quoted the name.
-	err = db.QueryRowContext(ctx, `SELECT last_value - (NOT is_called)::int FROM `+sequence).Scan(&offset)
-	return offset, err
+	defer conn.Close()
+	return conn.Raw(func(driverConn any) error {
+		native := driverConn.(*stdlib.Conn).Conn() //nolint:errcheck,forcetypeassert // openPostgres made the pool.
+		delete(native.PgConn().CustomData(), unreplicatedKey)
+		_, err := native.Exec(ctx, q.Query, q.Args...)
+		switch {
+		case err != nil && ctx.Err() == nil && pgconn.SafeToRetry(err):
+			return fmt.Errorf("%w: %w", sqldriver.ErrBadConn, err)
+		case err == nil && native.PgConn().CustomData()[unreplicatedKey] != nil:
+			return errors.New("the wait for a synchronous standby was cancelled, so a failover could lose the message")
+		}
+		return err
+	})
 }
 
 // awaitWriters watches the table's locks, and takes none. An INSERT locks the
@@ -145,28 +166,48 @@ func (p postgres) lastDrawn(ctx context.Context, db *stdsql.DB, table string) (o
 func (p postgres) awaitWriters(ctx context.Context, db *stdsql.DB, table string, _, _ int64) error {
 	// A prepared transaction has no pid, and may have changed its virtual id.
 	const query = `
-		SELECT coalesce(string_agg(virtualtransaction, ','), '') FROM pg_locks
+		SELECT coalesce(string_agg(virtualtransaction, ','), ''), coalesce(min(pid)::text, 'none: see pg_prepared_xacts'), pg_is_in_recovery()
+		FROM pg_locks
 		WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock' AND granted
 		  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 		  AND ($2 = '' OR pid IS NULL OR virtualtransaction = ANY (string_to_array($2, ',')))`
-	var writers string
+	var writers, pid string
 	for wait := time.Millisecond; wait < time.Second; wait *= 2 {
-		if err := db.QueryRowContext(ctx, query, p.quote(table), writers).Scan(&writers); err != nil || writers == "" {
+		var standby bool
+		err := db.QueryRowContext(ctx, query, p.quote(table), writers).Scan(&writers, &pid, &standby)
+		switch {
+		case standby:
+			return errors.New("a read went to a standby, which does not show the primary's writers: have the pooler send all to the primary")
+		case err != nil, writers == "":
 			return err
 		}
 		sleep(ctx, wait)
 	}
-	return errWritersBusy
+	return fmt.Errorf("%w (pid %s)", errWritersBusy, pid)
+}
+
+const (
+	pgReadOnly    = "25006"
+	pgLockTimeout = "55P03"
+)
+
+func pgCode(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal.Code
+	}
+	return ""
 }
 
 func (postgres) classify(err error) errorKind {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok {
-		return kindOutage
-	}
-	switch code := refusal.Code; {
+	switch code := pgCode(err); {
+	case code == pgReadOnly, errors.Is(err, sqldriver.ErrBadConn):
+		return kindStaleConn
 	case code == "42P01":
 		return kindNoTable
+	case code == "42703":
+		return kindNoColumn
+	case code == "42501":
+		return kindDenied
 	case strings.HasPrefix(code, "22P"), code == "22001", code == "22021":
 		return kindBadMessage
 	case strings.HasPrefix(code, "28"), strings.HasPrefix(code, "42"), code == "3D000", code == "22023":

@@ -45,8 +45,8 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 
 // split encodes every message before any is sent, and groups them into statements.
 func (c *conn) split(msgs []*message.Message) ([]message.Messages, error) {
-	limit := min(c.cfg.maxMessageBytes, c.server.maxStatementBytes)
-	room := min(maxInsertBytes, c.server.maxStatementBytes)
+	most := c.dialect.maxStatementBytes()
+	limit, room := min(c.cfg.maxMessageBytes, most), min(maxInsertBytes, most)
 	var batches []message.Messages
 	var batch message.Messages
 	used := 0
@@ -74,6 +74,5 @@ func (c *conn) insert(ctx context.Context, table string, batch message.Messages)
 	if err != nil {
 		return err
 	}
-	_, err = c.db.ExecContext(ctx, q.Query, q.Args...)
-	return err
+	return c.pastStaleConns(func() error { return c.dialect.insert(ctx, c.db, q) })
 }

@@ -18,7 +18,7 @@ import (
 )
 
 func TestALateCommitIsNotSkipped(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		messages := at.Subscribe(t, broker, topic, group)
@@ -36,7 +36,7 @@ func TestALateCommitIsNotSkipped(t *testing.T) {
 
 // The writer has drawn its offset but stored no row yet, so no row lock shows it.
 func TestAnOffsetDrawnButNotYetStoredIsNotSkipped(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		tx := d.publishOpen(t, topic, at.Keyed("first", "k"))
@@ -72,7 +72,7 @@ func TestAnOffsetDrawnButNotYetStoredIsNotSkipped(t *testing.T) {
 
 func TestConcurrentWritersWithRollbacksLoseNothing(t *testing.T) {
 	const writers, each = 4, 40
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		messages := at.Subscribe(t, broker, topic, group)
@@ -99,7 +99,7 @@ func TestConcurrentWritersWithRollbacksLoseNothing(t *testing.T) {
 }
 
 func TestAnUnrelatedTransactionStallsNothing(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		d.publishOpen(t, at.Topic(t, broker), at.Keyed("elsewhere", "k"))
@@ -110,7 +110,7 @@ func TestAnUnrelatedTransactionStallsNothing(t *testing.T) {
 }
 
 func TestATransactionThatOnlyReadsTheTopicStallsNothing(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		messages := at.Subscribe(t, broker, topic, group)
@@ -126,7 +126,7 @@ func TestATransactionThatOnlyReadsTheTopicStallsNothing(t *testing.T) {
 }
 
 func TestNoTransactionSpansADelivery(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t, option("max_connections", "1"))
 		topic := at.Topic(t, broker, group)
 		publish(t, broker, topic, "held")
@@ -145,7 +145,7 @@ func TestNoTransactionSpansADelivery(t *testing.T) {
 }
 
 func TestDeletedRowsCauseNoReplay(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		topic := at.Topic(t, broker, group)
 		publish(t, broker, topic, "1", "2", "3")
@@ -164,24 +164,9 @@ func TestDeletedRowsCauseNoReplay(t *testing.T) {
 	})
 }
 
-func TestARecreatedTableIsReadFromItsStart(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
-		broker := d.Open(t)
-		topic := at.Topic(t, broker, group)
-		messages := at.Subscribe(t, broker, topic, group)
-		publish(t, broker, topic, "1", "2", "3")
-		at.FirstArrivals(t, messages, 3)
-		d.awaitCommitted(t, 3)
-
-		d.exec(t, "DROP TABLE watermill_"+topic)
-		publish(t, broker, topic, "anew")
-		assert.Equal(t, "anew", at.Receive(t, messages).UUID)
-	})
-}
-
 // The statement is the one in docs/brokers/sql.md.
 func TestPruningKeepsWhatAnyGroupStillNeeds(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		broker := d.Open(t)
 		require.NoError(t, broker.Declare(t.Context(), "orders", "fast", "slow"))
 		publish(t, broker, "orders", "1", "2", "3")
@@ -191,8 +176,13 @@ func TestPruningKeepsWhatAnyGroupStillNeeds(t *testing.T) {
 		defer at.Next(t, slow).Ack()
 		d.awaitCommitted(t, 1)
 
-		d.exec(t, `DELETE FROM watermill_orders
-			WHERE watermill_orders.offset <= (SELECT MIN(offset_acked) FROM oncemill_group_slot WHERE topic = 'orders')`)
+		const prune = `DELETE FROM watermill_orders
+			WHERE watermill_orders.offset <= (SELECT MIN(offset_acked) FROM oncemill_group_slot WHERE topic = 'orders')
+			  AND created_at < CURRENT_TIMESTAMP - INTERVAL '7' DAY`
+		d.exec(t, prune)
+		d.awaitCount(t, 3, "SELECT COUNT(*) FROM watermill_orders")
+		d.exec(t, "UPDATE watermill_orders SET created_at = created_at - INTERVAL '8' DAY")
+		d.exec(t, prune)
 		d.awaitCount(t, 2, "SELECT COUNT(*) FROM watermill_orders")
 	})
 }

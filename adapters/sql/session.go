@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -13,7 +14,7 @@ import (
 
 const (
 	firstPoll = 2 * time.Millisecond
-	// checkInterval is how often a session makes sure that its table was not reset.
+	// checkInterval is how often a session looks for rows that were stored behind it.
 	checkInterval = 2 * time.Second
 )
 
@@ -29,20 +30,19 @@ type session struct {
 	cancel  context.CancelFunc
 	// done is closed once every message has left the window.
 	done chan struct{}
-	// tableReset may be read after done.
-	tableReset bool
-	// committed belongs to the member's goroutine.
-	committed int64
+	// saved is what the session last committed. It belongs to the member's goroutine.
+	saved position
 }
 
-func startSession(ctx context.Context, m *member, slots []int, states map[int]slotState) *session {
-	c := m.group.conn
-	s := &session{group: m.group, log: m.log, slots: slots, start: map[int]int64{}, done: make(chan struct{}), committed: math.MaxInt64}
-	for _, slot := range slots {
-		s.start[slot] = states[slot].acked
-		s.committed = min(s.committed, states[slot].acked)
+func startSession(ctx context.Context, m *member, slots []int, start map[int]int64, known mark) *session {
+	s := &session{group: m.group, log: m.log, slots: slots, start: start, done: make(chan struct{})}
+	s.saved.acked = math.MaxInt64
+	for _, acked := range start {
+		s.saved.acked = min(s.saved.acked, acked)
 	}
-	s.reader = reader{conn: c, table: c.table(m.group.topic), limit: min(max(m.win.Size(), 16), 512), cursor: s.committed}
+	limit := min(max(m.win.Size(), 16), 512)
+	s.reader = reader{conn: m.group.conn, table: m.group.table(), limit: limit, maxLimit: limit, cursor: s.saved.acked}
+	s.reader.mark.Store(&known)
 	ctx, s.cancel = context.WithCancel(ctx)
 	go func() {
 		defer close(s.done)
@@ -57,22 +57,27 @@ func startSession(ctx context.Context, m *member, slots []int, states map[int]sl
 func (s *session) run(ctx context.Context, src *window.Source) {
 	cfg := s.group.conn.cfg
 	trouble := troubleLog{log: s.log, message: "cannot read the topic; trying again"}
-	var checked time.Time
+	checked := time.Now()
 	for wait := firstPoll; ; {
 		call, cancel := context.WithTimeout(ctx, cfg.PublishTimeout)
-		if time.Since(checked) > checkInterval {
-			s.tableReset, checked = s.wasReset(call), time.Now()
+		var rows []row
+		var err error
+		if time.Since(checked) < checkInterval {
+			rows, err = s.reader.next(call)
+		} else if err = s.checkTable(call); err == nil {
+			checked = time.Now()
 		}
-		rows, err := s.reader.next(call)
 		cancel()
-		if ctx.Err() != nil || s.tableReset {
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, errOffsetsReused) {
+			s.log.Warn("going back to the group's stored offsets", "table", s.reader.table, "error", err)
 			return
 		}
 		trouble.report(err)
-		for _, r := range rows {
-			if s.add(src, r) != nil {
-				return
-			}
+		if s.add(src, rows) != nil {
+			return
 		}
 		switch {
 		case len(rows) > 0:
@@ -86,42 +91,59 @@ func (s *session) run(ctx context.Context, src *window.Source) {
 	}
 }
 
-// wasReset notices a table whose offsets have started again, after a TRUNCATE or
-// a restore. Reading on would skip its new messages. If it cannot tell, it says no.
-func (s *session) wasReset(ctx context.Context) bool {
-	position := s.reader.cursor
-	for _, acked := range s.start {
-		position = max(position, acked)
-	}
-	if newest, err := s.reader.newest(ctx); err != nil || newest >= position {
-		return false
-	}
-	// Rows that were merely deleted leave the counter where it was.
+// checkTable finds new rows below the cursor, which no fetch would return.
+func (s *session) checkTable(ctx context.Context) error {
 	c := s.group.conn
-	drawn, err := c.dialect.lastDrawn(ctx, c.db, s.reader.table)
-	if err != nil || drawn >= position {
-		return false
+	if err := c.mendCounter(ctx, s.reader.table); err != nil {
+		return err
 	}
-	s.log.Error("the offsets of the topic's table have started again, so it is read from its start",
-		"table", s.reader.table, "table_offset", drawn, "group_offset", position)
-	return true
+	_, err := c.checkMark(ctx, s.reader.table, *s.reader.mark.Load())
+	return err
 }
 
-func (s *session) add(src *window.Source, r row) error {
-	s.offsets.Track(r.offset)
-	if acked, ours := s.start[slotOf(r)]; !ours || r.offset <= acked {
-		s.offsets.Ack(r.offset)
-		return nil
+func (s *session) add(src *window.Source, rows []row) error {
+	// Two rows can share an offset on PostgreSQL. It is acked once both are.
+	unacked := make(map[int64]*atomic.Int32, len(rows))
+	for _, r := range rows {
+		if unacked[r.offset] == nil {
+			unacked[r.offset] = new(atomic.Int32)
+		}
+		unacked[r.offset].Add(1)
 	}
-	return src.Add(window.Item{
-		Message:  r.msg,
-		Delivery: oncemill.Delivery{Topic: s.group.topic, Offset: r.offset},
-		Done: func(outcome window.Outcome) {
-			if outcome == window.Acked {
-				s.offsets.Ack(r.offset)
+	for _, r := range rows {
+		offset, left := r.offset, unacked[r.offset]
+		done := func(outcome window.Outcome) {
+			if outcome == window.Acked && left.Add(-1) == 0 {
+				s.offsets.Ack(offset)
 			}
-		},
-	})
+		}
+		s.offsets.Track(offset)
+		if acked, ours := s.start[slotOf(r)]; !ours || offset <= acked {
+			done(window.Acked)
+			continue
+		}
+		item := window.Item{Message: r.msg, Delivery: oncemill.Delivery{Topic: s.group.topic, Offset: offset}, Done: done}
+		if err := src.Add(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// position is how far the session has come.
+func (s *session) position() position {
+	next, _ := s.offsets.Next() // first, so that the mark covers it
+	return position{max(next-1, s.saved.acked), *s.reader.mark.Load()}
+}
+
+// agreesWith is false if someone else has changed the slots' offsets: an operator, or a restore.
+func (s *session) agreesWith(states map[int]slotState) bool {
+	for slot, start := range s.start {
+		if states[slot].acked != max(start, s.saved.acked) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *session) ended() bool {

@@ -1,5 +1,5 @@
-// Package sql uses PostgreSQL or MySQL as the broker, for teams that have none.
-// It serves postgres://, postgresql:// and mysql:// URLs.
+// Package sql uses PostgreSQL, MySQL or MariaDB as the broker, for teams that have
+// none. It serves postgres://, postgresql:// and mysql:// URLs.
 //
 // A topic is a table in watermill-sql's layout, created and written with that
 // package's statements, so its publisher and subscriber can share the table.

@@ -14,7 +14,7 @@ import (
 )
 
 func TestTheStockSubscriberReadsOurMessages(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		sent := at.Keyed("id-1", "k")
 		sent.Payload = []byte{0, 0xff, '{'}
 		sent.Metadata.Set("note", "tea 🍵")
@@ -33,7 +33,7 @@ func TestTheStockSubscriberReadsOurMessages(t *testing.T) {
 }
 
 func TestATableThatTheStockPublisherMade(t *testing.T) {
-	onBoth(t, func(t *testing.T, d database) {
+	onEach(t, func(t *testing.T, d database) {
 		stock, err := wmsql.NewPublisher(d.db, wmsql.PublisherConfig{SchemaAdapter: d.schema, AutoInitializeSchema: true}, nil)
 		require.NoError(t, err)
 		sent := at.Keyed("id-1", "k")

@@ -15,6 +15,9 @@ var (
 	notPlain      = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
+// ourTables matches the topics' tables and the group tables, in each database's regular expressions.
+const ourTables = `^(watermill_(?!offsets_)|oncemill_group_)`
+
 // tableFor names a topic's table as watermill-sql does, where that is safe.
 // Any other topic gets a name with a ~, which no plain topic has, and a digest.
 func tableFor(topic string, foldsCase bool) string {
