@@ -62,7 +62,7 @@ func pickDriver(scheme string, drivers []Driver) (driver.Spec, error) {
 		known = append(known, spec.Schemes...)
 	}
 	if len(known) == 0 {
-		return driver.Spec{}, fmt.Errorf("no driver for the scheme %q: none was passed to Open", scheme)
+		return driver.Spec{}, fmt.Errorf("no driver for the scheme %.80q: none was passed to Open", scheme)
 	}
-	return driver.Spec{}, fmt.Errorf("no driver for the scheme %q: those passed to Open serve %s", scheme, strings.Join(known, ", "))
+	return driver.Spec{}, fmt.Errorf("no driver for the scheme %.80q: those passed to Open serve %s", scheme, strings.Join(known, ", "))
 }

@@ -59,7 +59,7 @@ func (v *Versions) Update(ctx context.Context, id any, version int64, set map[st
 	for _, name := range slices.Sorted(maps.Keys(set)) {
 		column, err := t.quote("the column", name)
 		if err == nil && (strings.EqualFold(column, t.column) || strings.EqualFold(column, t.id)) {
-			err = fmt.Errorf("the column %q is the id or the version, and cannot be set", name)
+			err = fmt.Errorf("the column %.80q is the id or the version, and cannot be set", name)
 		}
 		if err != nil {
 			return oncemill.Permanent(fmt.Errorf("store: %w", err))

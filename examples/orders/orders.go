@@ -92,7 +92,7 @@ var wholeNumber = regexp.MustCompile(`^(?:(\d+)\.0+|" *(\d+)(?:\.00?)? *")$`)
 func parseOrder(line []byte) (order, error) {
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(line, &fields); err != nil {
-		return order{}, fmt.Errorf("it is not one JSON object: %w", err)
+		return order{}, fmt.Errorf("it is not one JSON object, as each line must be; it starts %.30q: %w", line, err)
 	}
 	var o order
 	var err error
