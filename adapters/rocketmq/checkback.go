@@ -74,9 +74,10 @@ func (c *checker) stayKnown(ctx context.Context) {
 		if len(fresh) > 0 {
 			brokers = fresh
 		}
-		for _, b := range brokers {
-			err = errors.Join(err, c.client.JoinProducers(ctx, b.Addr, id, c.group))
-		}
+		_, joinErr := remoting.AskAll(ctx, addrsOf(brokers), func(ctx context.Context, addr string) (struct{}, error) {
+			return struct{}{}, c.client.JoinProducers(ctx, addr, id, c.group)
+		})
+		err = errors.Join(err, joinErr)
 		if err != nil {
 			backoff.Sleep(ctx, retry.failed(ctx, c.conn.cfg.Logger, "register for check-backs", err))
 			continue

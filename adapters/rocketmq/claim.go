@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
@@ -35,6 +33,10 @@ type claim struct {
 	released bool // only the subscription's sync touches it
 	done     chan struct{}
 	err      error // of the last commit; set before done is closed
+
+	restart restart
+	// sendBackFailing is set while send-backs fail, so that it is logged once.
+	sendBackFailing atomic.Bool
 }
 
 // startClaim claims q, once this member's previous claim on it, if any, has ended.
@@ -68,7 +70,8 @@ func (c *claim) run(ctx context.Context) {
 	})
 	p := newProgress(from)
 	for again := found; again; {
-		if from, again = c.read(ctx, p, from); again {
+		c.read(ctx, p, from)
+		if from, again = c.restart.take(); again {
 			p = newProgress(-1)
 			p.skipTo(from)
 		}
@@ -101,9 +104,10 @@ func (c *claim) awaitHandover(ctx context.Context) {
 }
 
 // read feeds the window from an offset on. It returns, with every message settled
-// or released, when ctx or the window ends, or when the broker says to rewind.
-func (c *claim) read(ctx context.Context, p *progress, offset int64) (to int64, rewind bool) {
+// or released, when ctx or the window ends, or when a restart is asked for.
+func (c *claim) read(ctx context.Context, p *progress, offset int64) {
 	ctx, cancel := context.WithCancel(ctx)
+	c.restart.interrupts(cancel)
 	src := c.sub.win.Source(ctx)
 	var committer sync.WaitGroup
 	committer.Go(func() { c.commitAsAcked(ctx, p) })
@@ -111,72 +115,74 @@ func (c *claim) read(ctx context.Context, p *progress, offset int64) (to int64, 
 	defer src.Close()
 	defer cancel()
 
+	at := position{offset: offset}
 	for {
-		var batch remoting.Batch
+		var msgs []remoting.Message
+		var failed bool
 		if !c.persist(ctx, "pull", func(addr string) (err error) {
-			batch, err = c.pull(ctx, addr, offset)
-			if err != nil && ctx.Err() == nil {
-				// A broker that crashed has forgotten its last seconds of commits.
-				p.recommit()
-			}
+			msgs, at, err = c.advance(ctx, addr, at)
+			failed = failed || err != nil
 			return err
 		}) {
-			return 0, false
+			return
 		}
-		// A new group starts at 0, which may have expired long ago.
-		if batch.Moved && offset != 0 {
-			c.log.Warn("rocketmq: the broker moved the offset, because messages expired or an operator reset it",
-				"from", offset, "to", batch.Next)
+		if failed {
+			// A broker that crashed has forgotten its last seconds of commits. Only now
+			// is it known that the offset still belongs to the queue that it has.
+			p.recommit()
 		}
-		if batch.Moved && batch.Next < offset {
-			return batch.Next, true
-		}
-		for _, native := range batch.Messages {
-			p.offsets.Track(native.QueueOffset)
-			if src.Add(c.item(ctx, p, native)) != nil {
-				return 0, false
+		for _, stored := range msgs {
+			item, ok := c.item(ctx, stored)
+			p.offsets.Track(stored.QueueOffset)
+			if !ok || c.deliver(ctx, src, p, stored, item) != nil {
+				return
 			}
-			offset = native.QueueOffset + 1
+			offset = stored.QueueOffset + 1
 		}
-		if batch.Next > offset {
-			p.skipTo(batch.Next)
-			offset = batch.Next
+		if at.offset > offset {
+			p.skipTo(at.offset)
+			offset = at.offset
 		}
 	}
 }
 
-func (c *claim) item(ctx context.Context, p *progress, native *primitive.MessageExt) window.Item {
+// item reports false if ctx ended first.
+func (c *claim) item(ctx context.Context, stored remoting.Message) (window.Item, bool) {
 	concurrent := c.sub.conn.cfg.concurrent
-	msg, key := unmarshal(native)
+	msg, key := unmarshal(stored.MessageExt)
 	delivery := oncemill.Delivery{
 		Topic:     c.sub.topic,
 		Partition: partition(c.queue),
-		Offset:    native.QueueOffset,
+		Offset:    stored.QueueOffset,
 		Key:       key,
-		Count:     int(native.ReconsumeTimes) + 1,
+		Count:     int(stored.ReconsumeTimes) + 1,
 	}
 	if concurrent || c.queue.Topic != c.sub.member.Topics[0] {
 		// The retry topic gives a message a new position, so none can identify it.
 		delivery.Offset = -1
 	}
-	return window.Item{Message: msg, Delivery: delivery, HandBack: concurrent, Done: func(outcome window.Outcome) {
-		if outcome == window.Acked || outcome == window.Nacked && c.sendBack(ctx, native) {
-			p.ack(native.QueueOffset)
-		}
-	}}
+	// The broker can send back only a whole record.
+	item := window.Item{Message: msg, Delivery: delivery, HandBack: concurrent && !stored.Unpacked}
+	return item, c.restoreID(ctx, stored, msg)
 }
 
-// sendBack tries until the broker has a copy to retry. Until then the message
-// keeps its place in the window, and holds back the queue's offset.
-func (c *claim) sendBack(ctx context.Context, native *primitive.MessageExt) bool {
-	return c.persist(ctx, "send a message back for a retry", func(addr string) error {
-		// For a group with no retry queue, the broker reports success and drops the message.
-		onBroker := func(q remoting.Queue) bool { return q.BrokerName == c.queue.BrokerName }
-		if !slices.ContainsFunc(c.sub.view.Load().retry.Readable, onBroker) {
-			return fmt.Errorf("the group has no retry queue on %s", c.queue.BrokerName)
+// deliver adds item to the window. Until it is acked, or the broker has a copy to
+// retry, it holds back the queue's offset.
+func (c *claim) deliver(ctx context.Context, src *window.Source, p *progress, stored remoting.Message, item window.Item) error {
+	item.Done = func(outcome window.Outcome) {
+		switch {
+		case outcome == window.Released:
+		case outcome == window.Acked || c.sendBack(ctx, stored):
+			p.ack(stored.QueueOffset)
+		default:
+			// The broker will not retry it, so we do. It needs the place in the window that
+			// it gives up when Done returns. If the source ends first, its next reader has it.
+			again := item
+			again.Delivery.Count++
+			c.sub.tasks.Go(func() { _ = c.deliver(ctx, src, p, stored, again) })
 		}
-		return c.sub.client.SendBack(ctx, addr, c.sub.member.Group, c.queue, native, c.sub.conn.cfg.maxRetries)
-	})
+	}
+	return src.Add(item)
 }
 
 func (c *claim) commitAsAcked(ctx context.Context, p *progress) {

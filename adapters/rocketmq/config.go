@@ -42,8 +42,6 @@ func newConfig(s driver.Settings, opts []Option) (config, error) {
 		return config{}, errors.New("the URL has a path; a namespace is given as ?namespace=NAME")
 	case (s.Username == "") != (s.Password == ""):
 		return config{}, errors.New("ACL needs both a username (the access key) and a password (the secret key)")
-	case s.TLS != nil && len(s.TLS.Certificates) > 0:
-		return config{}, errors.New("TLS.CertFile: the RocketMQ client cannot present a certificate")
 	}
 
 	cfg := config{

@@ -40,14 +40,24 @@ func open(ctx context.Context, cfg config) (*conn, error) {
 // hand out an address that cannot be reached from here.
 func (c *conn) ping(ctx context.Context) error {
 	brokers, err := c.brokers(ctx)
-	for _, b := range brokers {
-		pingErr := c.admin.Ping(ctx, b.Addr, newClientID())
-		if pingErr == nil {
-			return nil
-		}
-		err = errors.Join(err, fmt.Errorf("broker %s at %w", b.Name, pingErr))
+	if err != nil {
+		return err
 	}
-	return err
+	answered, err := remoting.AskAll(ctx, addrsOf(brokers), func(ctx context.Context, addr string) (struct{}, error) {
+		return struct{}{}, c.admin.Ping(ctx, addr, newClientID())
+	})
+	if len(answered) == 0 {
+		return fmt.Errorf("no broker is usable: %w", err)
+	}
+	return nil
+}
+
+func addrsOf(brokers []remoting.Broker) []string {
+	addrs := make([]string, len(brokers))
+	for i, b := range brokers {
+		addrs[i] = b.Addr
+	}
+	return addrs
 }
 
 // brokers returns the masters of the configured cluster: at least one, or an error.

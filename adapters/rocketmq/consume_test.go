@@ -71,21 +71,6 @@ func TestOrderedModeNeverCommitsPastAFailure(t *testing.T) {
 	awaitCommitted(t, topic, 10)
 }
 
-func TestAnOffsetPastTheEndIsRewound(t *testing.T) {
-	t.Parallel()
-	broker := target(t).Open(t, with("queues", "1"))
-	topic := adaptertest.Topic(t, broker, group)
-	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("old", "k")))
-	require.NoError(t, admin(t).Commit(t.Context(), brokerAddr(t), groupName(topic), queue(topic, 0), 1000))
-
-	messages := adaptertest.Subscribe(t, broker, topic, group)
-	// Left at 1000, the offset would hide the next 999 messages from a consumer that starts later.
-	awaitCommitted(t, topic, 1)
-	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("new", "k")))
-	assert.Equal(t, "new", adaptertest.Receive(t, messages).UUID)
-	awaitCommitted(t, topic, 2)
-}
-
 // Members in one process share an address and a process id, as containers may.
 func TestEachQueueHasOneOwner(t *testing.T) {
 	t.Parallel()
@@ -264,10 +249,14 @@ func TestAPullThatTheBrokerOverlooksIsMadeAgain(t *testing.T) {
 	// With this timeout, nothing else would end the pull within the test's patience.
 	broker := target(t).Open(t, via(board.url), with("queues", "1"), func(cfg *adapters.Config) { cfg.ConnectTimeout = time.Hour })
 	topic := adaptertest.Topic(t, broker, group)
-	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("a", "k")))
+	direct := target(t).Open(t)
 	var overlooked atomic.Bool
 	board.inject(func(req *remoting.Command) int {
-		if req.Code == requestPull && req.Fields["topic"] == topic && !overlooked.Swap(true) {
+		if req.Code == requestEndOffset { // under ACL 2.0 it needs Get, which a consumer may lack
+			return remoting.CodeNoPermission
+		}
+		if req.Code == requestPull && req.Fields["topic"] == topic && req.Fields["suspendTimeoutMillis"] != "0" && !overlooked.Swap(true) {
+			assert.NoError(t, direct.Publisher().Publish(topic, adaptertest.Keyed("a", "k")))
 			return swallow
 		}
 		return 0

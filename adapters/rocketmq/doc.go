@@ -13,13 +13,10 @@
 //
 // [TxProducer] sends transactional messages, the broker's alternative to the outbox.
 //
-// Messages are sent, encoded and decoded by rocketmq-client-go. Its consumers are
-// not used, because none can keep the contract of package adapters: the orderly
+// rocketmq-client-go's producer encodes the messages and runs any interceptors.
+// Its connections are not used, because they verify no certificate. Nor are its
+// consumers, because none can keep the contract of package adapters: the orderly
 // one holds a single message per queue and leaves a killed process's queues
 // locked for a minute, and the others keep no order or settle only whole batches.
-// All leave goroutines behind, and take up to 30 seconds to notice a restarted
-// broker. The adapter makes a consumer's requests itself.
-//
-// With TLS, the client does not verify the certificates on the connections that
-// it publishes over. Every other connection is verified.
+// The adapter makes those requests itself.
 package rocketmq

@@ -33,8 +33,8 @@ func WithTags(topic, group string, tags ...string) Option {
 
 // WithProducerOptions passes native options to the client's producer, such as a
 // send timeout, compression or interceptors. The adapter keeps the last word on
-// name servers, credentials, TLS, namespace, instance name, retries and the
-// choice of queue.
+// name servers, credentials, connections, namespace, instance name, retries and
+// the choice of queue.
 func WithProducerOptions(opts ...producer.Option) Option {
 	return func(o *options) { o.producer = append(o.producer, opts...) }
 }

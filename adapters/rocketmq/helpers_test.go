@@ -31,8 +31,7 @@ func target(t *testing.T, opts ...rocketmq.Option) adaptertest.Target {
 			s := newSwitchboard(t)
 			return s.Proxy, s.url
 		},
-		// The producer's timers sleep through their first ten seconds, and it leaves
-		// its connection to the name server to time out.
+		// The producer's timers sleep through their first ten seconds.
 		ForeignGoroutines: []string{"rocketmq-client-go/v2/internal"},
 	}
 }

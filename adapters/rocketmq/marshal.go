@@ -2,7 +2,6 @@ package rocketmq
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
@@ -18,13 +17,14 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // Metadata that RocketMQ gives a meaning. It is also filled in for a message
 // from another client.
 const (
 	// MetadataTag is the message's tag, which [WithTags] filters by.
-	MetadataTag = "rocketmqTag"
+	MetadataTag = wire.MetadataRocketMQTag
 	// MetadataKeys are words, separated by spaces, by which the broker's tools can
 	// look the message up. The bizId is always among them.
 	MetadataKeys = "rocketmqKeys"
@@ -168,39 +168,4 @@ func asWord(text string, fine bool) string {
 		return text
 	}
 	return url.QueryEscape(text)
-}
-
-// unmarshal returns the message and its ordering key. It cannot fail: what it
-// does not understand reaches the handler as it is.
-func unmarshal(native *primitive.MessageExt) (msg *message.Message, key string) {
-	props := native.GetProperties()
-	msg = message.NewMessage(props[propertyUUID], native.Body)
-	if props[propertyEmpty] != "" && bytes.Equal(native.Body, []byte{0}) {
-		msg.Payload = []byte{}
-	}
-	for name, value := range props {
-		if !reserved(name) {
-			msg.Metadata[name] = value
-		}
-	}
-	escaped, err := url.ParseQuery(props[propertyEscaped])
-	if err != nil {
-		msg.Metadata[propertyEscaped] = props[propertyEscaped]
-	}
-	for name := range escaped {
-		msg.Metadata[name] = escaped.Get(name)
-	}
-
-	if uuid, ours := strings.CutPrefix(props[propertyEscapedUUID], "="); ours {
-		msg.UUID, _ = url.QueryUnescape(uuid)
-	} else if msg.UUID == "" {
-		// From another client. Its id is the one that survives the retry topic.
-		msg.UUID = cmp.Or(props[primitive.PropertyUniqueClientMessageIdKeyIndex], props[primitive.PropertyOriginMessageId], native.MsgId)
-		for name, property := range map[string]string{MetadataTag: primitive.PropertyTags, MetadataKeys: primitive.PropertyKeys} {
-			if props[property] != "" {
-				msg.Metadata[name] = props[property]
-			}
-		}
-	}
-	return msg, cmp.Or(msg.Metadata.Get(oncemill.MetadataKey), props[primitive.PropertyShardingKey], props[propertyJavaShardingKey])
 }

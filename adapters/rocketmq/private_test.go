@@ -66,12 +66,11 @@ func TestStrictCluster(t *testing.T) {
 			change func(*adapters.Config)
 			want   string
 		}{
-			"wrong password":     {func(c *adapters.Config) { c.Password += "-not" }, "refused the credentials"},
-			"no credentials":     {func(c *adapters.Config) { c.Username, c.Password = "", "" }, "refused the credentials"},
-			"unknown CA":         {func(c *adapters.Config) { c.TLS = adapters.TLSConfig{Enabled: true} }, "unknown authority"},
-			"another name":       {func(c *adapters.Config) { c.TLS.ServerName = "other.test" }, "other.test"},
-			"no TLS":             {func(c *adapters.Config) { c.TLS = adapters.TLSConfig{} }, "name server"},
-			"client certificate": {func(c *adapters.Config) { c.TLS.CertFile, c.TLS.KeyFile = cert, key }, "cannot present a certificate"},
+			"wrong password": {func(c *adapters.Config) { c.Password += "-not" }, "refused the credentials"},
+			"no credentials": {func(c *adapters.Config) { c.Username, c.Password = "", "" }, "refused the credentials"},
+			"unknown CA":     {func(c *adapters.Config) { c.TLS = adapters.TLSConfig{Enabled: true} }, "unknown authority"},
+			"another name":   {func(c *adapters.Config) { c.TLS.ServerName = "other.test" }, "other.test"},
+			"no TLS":         {func(c *adapters.Config) { c.TLS = adapters.TLSConfig{} }, "name server"},
 		} {
 			_, err := adapters.Open(t.Context(), tg.Config(c.change), tg.Driver)
 			require.ErrorContains(t, err, c.want, name)
@@ -104,19 +103,28 @@ func TestStrictCluster(t *testing.T) {
 		assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, topic, group), len(sent)))
 	})
 
+	op := strictOperator(t, server.URL(), cert)
+	t.Run("AUserWithOnlyPubAndSub", func(t *testing.T) { testLesserUser(t, tg, op) })
+	t.Run("ADrainedBrokerStillRetries", func(t *testing.T) { testDrainedBroker(t, tg, op) })
+	t.Run("AResetThatIsSentToTheConsumersHolds", func(t *testing.T) { testResetSentToConsumers(t, tg, op) })
+
 	t.Run("Restart", func(t *testing.T) {
 		adaptertest.RunRestart(t, tg, server.Kill, server.Start)
 	})
 
 	t.Run("SecondBroker", func(t *testing.T) {
-		second := testenv.Reserve(t, testenv.RocketMQ)
-		second.Configure(fmt.Sprintf(strictBroker, cert, key) +
-			"brokerName=broker-b\nbrokerClusterName=Second\nnamesrvAddr=" + strings.TrimPrefix(server.URL(), "rocketmq://"))
-		second.Start()
-		eventually(t, "the second broker to register", func() bool {
-			probe, err := adapters.Open(t.Context(), tg.Config(with("cluster", "Second")), tg.Driver)
-			return err == nil && probe.Close() == nil
-		})
+		startSecond := func() *testenv.Server {
+			second := testenv.Reserve(t, testenv.RocketMQ)
+			second.Configure(fmt.Sprintf(strictBroker, cert, key) +
+				"brokerName=broker-b\nbrokerClusterName=Second\nnamesrvAddr=" + strings.TrimPrefix(server.URL(), "rocketmq://"))
+			second.Start()
+			eventually(t, "the second broker to register", func() bool {
+				probe, err := adapters.Open(t.Context(), tg.Config(with("cluster", "Second")), tg.Driver)
+				return err == nil && probe.Close() == nil
+			})
+			return second
+		}
+		second := startSecond()
 		broker := tg.Open(t, with("queues", "1"))
 		topic := adaptertest.Topic(t, broker, group)
 		sent := adaptertest.Numbered(20, 20)
@@ -129,8 +137,11 @@ func TestStrictCluster(t *testing.T) {
 		}
 		assert.Equal(t, map[string]int{"broker-a/0": 10, "broker-b/0": 10}, queues)
 
-		onSecond := adaptertest.Topic(t, tg.Open(t, with("cluster", "Second")))
+		viaSecond := tg.Open(t, with("cluster", "Second", "queues", "1"))
+		onSecond := adaptertest.Topic(t, viaSecond)
 		require.NoError(t, broker.Declare(t.Context(), onSecond))
+		fromSecond := adaptertest.Subscribe(t, viaSecond, onSecond, group)
+		expect(t, fromSecond, publish(t, viaSecond, onSecond, "old", 5))
 
 		second.Kill()
 		eventually(t, "the first broker to take over", func() bool {
@@ -143,6 +154,11 @@ func TestStrictCluster(t *testing.T) {
 			err := broker.Declare(t.Context(), onSecond)
 			return err != nil && strings.Contains(err.Error(), "its broker broker-b is down")
 		})
+
+		// Its replacement has another address and an empty disk.
+		startSecond()
+		expect(t, fromSecond, publish(t, viaSecond, onSecond, "new", 8))
+		require.NoError(t, viaSecond.Close())
 	})
 }
 

@@ -40,8 +40,8 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 	}
 
 	results := make(chan error, len(shares))
-	for _, share := range shares {
-		go func() { results <- c.publishInOrder(ctx, share) }()
+	for q, share := range shares {
+		go func() { results <- c.publishInOrder(ctx, route.Masters[q.BrokerName], share) }()
 	}
 	for range shares {
 		// One class of error is reported, and an outage says least about the messages.
@@ -49,17 +49,17 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 			err = shareErr
 		}
 	}
-	if err != nil && !oncemill.IsPermanent(err) {
-		c.routes.expire(topic, route)
+	if err != nil {
+		return c.sendFailed(ctx, topic, route, err)
 	}
-	return err
+	return nil
 }
 
 // publishInOrder stops at the first failure, so no message overtakes one that did not arrive.
-func (c *conn) publishInOrder(ctx context.Context, share []outgoing) error {
+func (c *conn) publishInOrder(ctx context.Context, addr string, share []outgoing) error {
 	for len(share) > 0 {
 		n := batchLength(share)
-		if err := c.publishBatch(ctx, share[:n]); err != nil {
+		if err := c.publishBatch(ctx, addr, share[:n]); err != nil {
 			return err
 		}
 		share = share[n:]
@@ -77,25 +77,25 @@ func batchLength(share []outgoing) int {
 	return len(share)
 }
 
-func (c *conn) publishBatch(ctx context.Context, batch []outgoing) error {
-	_, err := c.send(ctx, batch...)
+func (c *conn) publishBatch(ctx context.Context, addr string, batch []outgoing) error {
+	_, err := c.send(ctx, addr, batch...)
 	if len(batch) == 1 || !oncemill.IsPermanent(err) {
 		return err
 	}
 	// A broker with a low limit may refuse the batch, and yet take each of its messages.
-	if err := c.publishBatch(ctx, batch[:len(batch)/2]); err != nil {
+	if err := c.publishBatch(ctx, addr, batch[:len(batch)/2]); err != nil {
 		return err
 	}
-	return c.publishBatch(ctx, batch[len(batch)/2:])
+	return c.publishBatch(ctx, addr, batch[len(batch)/2:])
 }
 
 // send returns an error that is classified.
-func (c *conn) send(ctx context.Context, batch ...outgoing) (*primitive.SendResult, error) {
+func (c *conn) send(ctx context.Context, addr string, batch ...outgoing) (*primitive.SendResult, error) {
 	natives := make([]*primitive.Message, len(batch))
 	for i, out := range batch {
 		natives[i] = out.native
 	}
-	result, err := c.sender.send(ctx, natives)
+	result, err := c.sender.send(ctx, addr, natives)
 	if refusedForSize(err) {
 		return nil, oncemill.Permanent(fmt.Errorf("%w: the broker refused %d bytes: %w", oncemill.ErrTooLarge, batch[0].size, err))
 	}

@@ -1,11 +1,7 @@
 package rocketmq_test
 
 import (
-	"context"
-	"log/slog"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -14,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/adaptertest"
@@ -123,36 +118,4 @@ func TestTheStockClientReadsOurMessages(t *testing.T) {
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("untagged", "k"), msg))
 	line, _ := startChild(t, "stock-consumer", nameServerAddr(t), topic)
 	assert.Equal(t, "body bizId=A-1 keys=A-1 sharding=account-7", line)
-}
-
-// onLog is a log handler that calls a function with each message.
-type onLog func(msg string)
-
-func (onLog) Enabled(context.Context, slog.Level) bool { return true }
-func (h onLog) WithAttrs([]slog.Attr) slog.Handler     { return h }
-func (h onLog) WithGroup(string) slog.Handler          { return h }
-
-func (h onLog) Handle(_ context.Context, r slog.Record) error {
-	h(r.Message)
-	return nil
-}
-
-// The client learns a topic's queues, logs that, and only then learns the brokers'
-// addresses. The test is not parallel, because the client has one logger.
-func TestPublishWhileTheClientLearnsTheRoute(t *testing.T) {
-	var broker *adapters.Broker
-	var topic string
-	var raced atomic.Bool
-	second := make(chan error, 1)
-	broker = target(t).Open(t, func(cfg *adapters.Config) {
-		cfg.Logger = slog.New(onLog(func(msg string) {
-			if msg == "the topic route info changed" && !raced.Swap(true) {
-				go func() { second <- broker.Publisher().Publish(topic, adaptertest.Keyed("b", "k")) }()
-				time.Sleep(200 * time.Millisecond)
-			}
-		}))
-	})
-	topic = adaptertest.Topic(t, broker)
-	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("a", "k")))
-	require.NoError(t, adaptertest.Await(t, second, "the second publish"))
 }

@@ -1,13 +1,14 @@
 package rocketmq
 
 import (
+	"bytes"
+	"compress/zlib"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,15 +16,10 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/backoff"
 )
 
-// sendTimeout is above the five seconds for which a broker waits for its disk. It
-// is also how long the client takes to give up a send whose connection has broken.
+// sendTimeout is above the five seconds for which a broker waits for its disk.
 const sendTimeout = 8 * time.Second
-
-// addressTries add up to about two seconds.
-const addressTries = 9
 
 type nativeProducer interface {
 	SendSync(ctx context.Context, msgs ...*primitive.Message) (*primitive.SendResult, error)
@@ -31,6 +27,11 @@ type nativeProducer interface {
 }
 
 // sender is the only user of the client's producer, which it starts on first use.
+//
+// The producer encodes batches and runs the user's interceptors. The last
+// interceptor is [sender.transmit], which uses our connections in place of the
+// producer's. Those verify no certificate, and keep a broker's old address for
+// 30 seconds after it has moved.
 type sender struct {
 	cfg config
 	// calls must be over before the shutdown, with which they would race.
@@ -38,26 +39,39 @@ type sender struct {
 
 	mu          sync.Mutex
 	producer    nativeProducer
+	settings    producerSettings
+	client      *remoting.Client
 	stopLogging func()
 }
 
+// producerSettings are the native options that transmit has to apply.
+type producerSettings struct {
+	group         string
+	timeout       time.Duration
+	compressFrom  int
+	compressLevel int
+}
+
+// addrKey carries the broker's address through the producer, in the context.
+type addrKey struct{}
+
 // send stores msgs, in order, in the queue that the first one names.
-func (s *sender) send(ctx context.Context, msgs []*primitive.Message) (*primitive.SendResult, error) {
+func (s *sender) send(ctx context.Context, addr string, msgs []*primitive.Message) (*primitive.SendResult, error) {
 	p, err := s.start()
 	if err != nil {
 		return nil, fmt.Errorf("start the producer: %w", err)
 	}
+	ctx = context.WithValue(ctx, addrKey{}, addr)
 	type outcome struct {
 		result *primitive.SendResult
 		err    error
 	}
 	done := make(chan outcome, 1)
-	// The client ignores ctx while it looks up a route or waits for its connection.
+	// A write to a broker that has stopped reading ignores ctx.
 	s.calls.Go(func() {
-		result, err := sendOnce(ctx, p, msgs)
-		if refused := new(remoting.Error); err != nil && !errors.As(err, &refused) && ctx.Err() == nil {
-			// A connection that died while idle shows only now. The queue stays the same, to keep order.
-			result, err = sendOnce(ctx, p, msgs)
+		result, err := p.SendSync(ctx, msgs...)
+		if err == nil && result.Status != primitive.SendOK {
+			err = errors.New("an interceptor did not pass the message on")
 		}
 		done <- outcome{result, err}
 	})
@@ -69,45 +83,35 @@ func (s *sender) send(ctx context.Context, msgs []*primitive.Message) (*primitiv
 	}
 }
 
-func sendOnce(ctx context.Context, p nativeProducer, msgs []*primitive.Message) (*primitive.SendResult, error) {
-	result, err := p.SendSync(ctx, msgs...)
-	for try := 1; lacksAddress(err) && try <= addressTries; try++ {
-		if backoff.Sleep(ctx, backoff.Delay(try, 5*time.Millisecond, time.Second)) {
-			result, err = p.SendSync(ctx, msgs...)
+func (s *sender) transmit(ctx context.Context, req, reply any, _ primitive.Invoker) error {
+	addr, hasAddr := ctx.Value(addrKey{}).(string)
+	msg, isMessage := req.(*primitive.Message)
+	result, isResult := reply.(*primitive.SendResult)
+	if !hasAddr || !isMessage || !isResult || msg.Queue == nil {
+		return errors.New("an interceptor dropped the context, the queue or the result of a send")
+	}
+	if call, ok := primitive.GetProducerCtx(ctx); ok {
+		call.BrokerAddr, call.MQ = addr, *msg.Queue
+	}
+	if !msg.Batch && !msg.Compress && len(msg.Body) >= s.settings.compressFrom {
+		var packed bytes.Buffer
+		// As in the client, a level that zlib lacks switches compression off.
+		if w, err := zlib.NewWriterLevel(&packed, s.settings.compressLevel); err == nil {
+			_, _ = w.Write(msg.Body) // a buffer takes all
+			_ = w.Close()
+			msg.Compress, msg.CompressedBody = true, packed.Bytes()
 		}
 	}
-	if err != nil {
-		// The client has a refusal's code only as text.
-		var code int
-		if _, scanErr := fmt.Sscanf(err.Error(), "CODE: %d,", &code); scanErr == nil {
-			_, remark, _ := strings.Cut(err.Error(), "DESC: ")
-			return nil, &remoting.Error{Code: code, Remark: remark}
-		}
-		return nil, err
-	}
-	if result.Status != primitive.SendOK {
-		return nil, fmt.Errorf("the broker may lose the message: %s", statusText(result.Status))
-	}
-	return result, nil
-}
 
-// lacksAddress spots a send that was not tried, because it came between the client's
-// learning a topic's queues and its learning their brokers' addresses.
-func lacksAddress(err error) bool {
-	return err != nil && strings.HasPrefix(err.Error(), "topic=") && strings.HasSuffix(err.Error(), "route info not found")
-}
-
-func statusText(status primitive.SendStatus) string {
-	switch status { //nolint:exhaustive // The rest have no better name than their number.
-	case primitive.SendFlushDiskTimeout:
-		return "its disk flush timed out"
-	case primitive.SendFlushSlaveTimeout:
-		return "its replica timed out"
-	case primitive.SendSlaveNotAvailable:
-		return "its replica is not available"
-	default:
-		return fmt.Sprintf("send status %d", status)
+	sent, err := s.client.Send(ctx, addr, s.settings.group, msg)
+	if errors.Is(err, remoting.ErrConnectionLost) && ctx.Err() == nil {
+		// A connection that died while idle shows only now. The queue stays the same, to keep order.
+		sent, err = s.client.Send(ctx, addr, s.settings.group, msg)
 	}
+	if err == nil {
+		*result = sent
+	}
+	return err
 }
 
 func (s *sender) start() (nativeProducer, error) {
@@ -125,7 +129,9 @@ func (s *sender) start() (nativeProducer, error) {
 		stopLogging()
 		return nil, err
 	}
-	s.producer, s.stopLogging = p, stopLogging
+	transport := s.cfg.remoting
+	transport.Timeout = s.settings.timeout
+	s.producer, s.client, s.stopLogging = p, remoting.NewClient(transport, remoting.Events{}), stopLogging
 	return p, nil
 }
 
@@ -143,20 +149,32 @@ func (s *sender) producerOptions() []producer.Option {
 		producer.WithCompressMsgBodyOverHowmuch(math.MaxInt32),
 	}
 	return slices.Concat(defaults, s.cfg.producer, []producer.Option{
+		// It asks them nothing, but without any it would ask a public host for their addresses.
 		producer.WithNsResolver(primitive.NewPassthroughResolver(nameServers)),
-		producer.WithCredentials(s.cfg.remoting.Credentials),
-		producer.WithTls(s.cfg.TLS != nil),
 		producer.WithNamespace(""),
-		// Producers with one instance name share one set of name servers and credentials.
+		// Producers with one instance name share one client.
 		producer.WithInstanceName(newClientID()),
-		producer.WithRetry(0),
-		producer.WithQueueSelector(producer.NewManualQueueSelector()),
+		producer.WithInterceptor(s.transmit),
+		readSettings[producer.Option](&s.settings),
 	})
 }
 
+// readSettings is a producer option that copies out what the options before it have set.
+func readSettings[O ~func(*T), T any](into *producerSettings) O {
+	return func(options *T) {
+		field := reflect.ValueOf(options).Elem().FieldByName
+		*into = producerSettings{
+			group:         field("GroupName").String(),
+			timeout:       time.Duration(field("SendMsgTimeout").Int()),
+			compressFrom:  int(field("CompressMsgBodyOverHowmuch").Int()),
+			compressLevel: int(field("CompressLevel").Int()),
+		}
+	}
+}
+
 // ownTransport is a producer option that gives the producer a copy of the
-// client's transport settings. Otherwise WithTls writes to the process-wide ones,
-// and switches TLS on or off for every other client. The options' type is
+// client's transport settings. Otherwise a user's WithTls writes to the process-wide
+// ones, and switches TLS on or off for every other client. The options' type is
 // unexported, hence the type parameter and the reflection.
 func ownTransport[O ~func(*T), T any]() O {
 	return func(options *T) {
@@ -168,12 +186,13 @@ func ownTransport[O ~func(*T), T any]() O {
 }
 
 func (s *sender) close() error {
-	s.calls.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.producer == nil {
 		return nil
 	}
+	s.client.Close()
+	s.calls.Wait()
 	defer s.stopLogging()
 	return s.producer.Shutdown()
 }

@@ -1,10 +1,12 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -28,6 +30,8 @@ type subscription struct {
 	member remoting.Member
 	client *remoting.Client
 	wake   chan struct{}
+	// resets holds the offsets, by queue, that an operator has set since the last sync.
+	resets sync.Map
 	view   atomic.Pointer[view]
 	tasks  sync.WaitGroup
 
@@ -60,7 +64,16 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	}
 	s.view.Store(&view{})
 	wake := func() { signal(s.wake) }
-	s.client = remoting.NewClient(c.cfg.remoting, remoting.Events{MembersChanged: wake, Disconnected: wake})
+	s.client = remoting.NewClient(c.cfg.remoting, remoting.Events{
+		MembersChanged: wake,
+		Disconnected:   wake,
+		Reset: func(offsets map[remoting.Queue]int64) {
+			for q, offset := range offsets {
+				s.resets.Store(q, offset)
+			}
+			wake()
+		},
+	})
 
 	joining, cancel := context.WithTimeout(ctx, c.cfg.PublishTimeout)
 	defer cancel()
@@ -105,11 +118,13 @@ func (s *subscription) run(ctx context.Context) {
 // sync brings the claims into line with the group. When it fails they stay as they
 // are: two readers of a queue cause only repeats.
 func (s *subscription) sync(ctx context.Context) error {
+	s.applyResets()
 	now, err := s.survey(ctx)
 	if err != nil {
 		return err
 	}
 	before := s.view.Swap(now)
+	s.warnOfUnreadable(before.main, now.main)
 	s.freeLocksOfDeparted(ctx, before, now)
 	share := slices.Concat(
 		allocate(now.main.Readable, now.members, s.member.ID),
@@ -128,11 +143,37 @@ func (s *subscription) sync(ctx context.Context) error {
 			s.claims[q] = s.startClaim(ctx, q, s.claims[q])
 		}
 	}
-	for addr, queues := range now.byAddr(kept) {
-		// A lock only spares the next owner some repeats, so a failure is not worth a retry.
-		_, _ = s.client.Lock(ctx, addr, s.member, queues...)
-	}
+	now.eachMaster(ctx, kept, func(ctx context.Context, addr string, queues []remoting.Queue) error {
+		_, err := s.client.Lock(ctx, addr, s.member, queues...)
+		return err
+	})
 	return nil
+}
+
+// applyResets drops those of other members' queues: the broker tells every member of all.
+func (s *subscription) applyResets() {
+	for key := range s.resets.Range {
+		value, _ := s.resets.LoadAndDelete(key)
+		q, _ := key.(remoting.Queue)
+		offset, _ := value.(int64)
+		if c := s.claims[q]; c != nil && !c.released {
+			c.reset(offset)
+		}
+	}
+}
+
+// warnOfUnreadable names the queues that have just become unreadable, since no pull on them is left to fail.
+func (s *subscription) warnOfUnreadable(before, now remoting.Route) {
+	var names []string
+	for _, q := range slices.Concat(before.Readable, now.Unreadable) {
+		if !slices.Contains(now.Readable, q) && !slices.Contains(before.Unreadable, q) && !slices.Contains(names, partition(q)) {
+			names = append(names, partition(q))
+		}
+	}
+	if len(names) > 0 {
+		s.log.Warn("rocketmq: any messages wait in queues that cannot be read, "+
+			"because their broker is down or the topic's perm or readQueueNums leaves them out", "queues", names)
+	}
 }
 
 // survey refreshes the routes, and the membership on each broker.
@@ -145,20 +186,12 @@ func (s *subscription) survey(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 
-	now.members = nil
-	err := errors.New("no broker of the topic has a master")
-	for _, addr := range now.main.Addrs() {
-		members, joinErr := s.join(ctx, addr)
-		if joinErr != nil {
-			err = joinErr
-		} else if now.members == nil {
-			// Every member asks the brokers in the same order, so all see the same list.
-			now.members = members
-		}
+	lists, err := remoting.AskAll(ctx, now.main.Addrs(), s.join)
+	if len(lists) == 0 {
+		return nil, cmp.Or(err, errors.New("no broker of the topic has a master"))
 	}
-	if now.members == nil {
-		return nil, err
-	}
+	// Every member has the brokers in the same order, so all take the same list.
+	now.members = lists[0]
 	// The broker creates the retry topic at the group's first heartbeat.
 	if route, err := s.conn.admin.Route(ctx, s.member.Topics[1]); err == nil {
 		now.retry = route
@@ -192,10 +225,10 @@ func (s *subscription) freeLocksOfDeparted(ctx context.Context, before, now *vie
 		if slices.Contains(now.members, id) {
 			continue
 		}
-		for addr, queues := range now.byAddr(slices.Concat(now.main.Readable, now.retry.Readable)) {
-			// If this fails, the claim stops waiting for the lock by itself.
-			_ = s.client.Unlock(ctx, addr, remoting.Member{ID: id, Group: s.member.Group}, queues...)
-		}
+		all := slices.Concat(now.main.Readable, now.retry.Readable)
+		now.eachMaster(ctx, all, func(ctx context.Context, addr string, queues []remoting.Queue) error {
+			return s.client.Unlock(ctx, addr, remoting.Member{ID: id, Group: s.member.Group}, queues...)
+		})
 	}
 }
 
@@ -209,14 +242,20 @@ func (v *view) addr(q remoting.Queue) (string, error) {
 	return "", fmt.Errorf("the broker %s has no master", q.BrokerName)
 }
 
-func (v *view) byAddr(queues []remoting.Queue) map[string][]remoting.Queue {
-	grouped := map[string][]remoting.Queue{}
+// eachMaster makes a request about locks to the masters of queues. A lock only
+// spares the next owner some repeats, so a failure is worth no retry and no long wait.
+func (v *view) eachMaster(ctx context.Context, queues []remoting.Queue, request func(context.Context, string, []remoting.Queue) error) {
+	ctx, cancel := context.WithTimeout(ctx, handoverGrace)
+	defer cancel()
+	byAddr := map[string][]remoting.Queue{}
 	for _, q := range queues {
 		if addr, err := v.addr(q); err == nil {
-			grouped[addr] = append(grouped[addr], q)
+			byAddr[addr] = append(byAddr[addr], q)
 		}
 	}
-	return grouped
+	_, _ = remoting.AskAll(ctx, slices.Collect(maps.Keys(byAddr)), func(ctx context.Context, addr string) (struct{}, error) {
+		return struct{}{}, request(ctx, addr, byAddr[addr])
+	})
 }
 
 // allocate returns one member's share of queues: a run of them, the longer runs

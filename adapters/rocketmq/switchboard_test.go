@@ -2,10 +2,11 @@ package rocketmq_test
 
 import (
 	"bufio"
-	"bytes"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,15 +21,20 @@ import (
 
 // Codes of the protocol that the tests look for.
 const (
-	codeSystemError = 1
+	codeSystemError  = 1
+	codeNotSupported = 3
 
 	requestSend           = 10
 	requestPull           = 11
+	requestEndOffset      = 30
+	requestViewMessage    = 33
 	requestSendBack       = 36
 	requestEndTransaction = 37
 	requestRoute          = 105
 	requestCluster        = 106
 	requestSendBatch      = 320
+	requestTopicConfig    = 351
+	requestGroupConfig    = 352
 )
 
 // switchboard puts the real name server and broker behind one fault proxy. A
@@ -40,6 +46,7 @@ type switchboard struct {
 	url                string
 	nameServer, broker string
 	fault              atomic.Pointer[fault]
+	edit               atomic.Pointer[func(answer string) string]
 	pipes              sync.WaitGroup
 }
 
@@ -50,15 +57,23 @@ const swallow = -1
 
 func (s *switchboard) inject(f fault) { s.fault.Store(&f) }
 
-func newSwitchboard(t *testing.T) *switchboard {
+// editAnswers changes what the name server says from now on.
+func (s *switchboard) editAnswers(edit func(answer string) string) { s.edit.Store(&edit) }
+
+// newSwitchboard speaks TLS to its clients if it is given a certificate.
+func newSwitchboard(t *testing.T, certs ...tls.Certificate) *switchboard {
 	t.Helper()
 	u, err := url.Parse(testenv.URL(t, testenv.RocketMQ))
 	require.NoError(t, err)
 	s := &switchboard{nameServer: u.Host, broker: brokerAddr(t)}
 	s.inject(func(*remoting.Command) int { return 0 })
+	s.editAnswers(func(answer string) string { return answer })
 
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
+	if len(certs) > 0 {
+		listener = tls.NewListener(listener, &tls.Config{Certificates: certs})
+	}
 	s.Proxy, err = faultproxy.New(listener.Addr().String())
 	require.NoError(t, err)
 	u.Host = s.Addr()
@@ -94,7 +109,7 @@ func (s *switchboard) serve(client net.Conn) {
 			defer client.Close()
 			eachCommand(server, func(res *remoting.Command) {
 				if addr == s.nameServer {
-					res.Body = bytes.ReplaceAll(res.Body, []byte(s.broker), []byte(s.Addr()))
+					res.Body = []byte((*s.edit.Load())(strings.ReplaceAll(string(res.Body), s.broker, s.Addr())))
 				}
 				_, _ = client.Write(res.Frame())
 			})

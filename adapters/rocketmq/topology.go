@@ -2,11 +2,13 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/driver"
@@ -47,10 +49,13 @@ func (c *conn) lookUp(ctx context.Context, topic string, create bool) (route rem
 	if err := c.createTopic(ctx, topic); err != nil {
 		return route, fmt.Errorf("create the topic %s: %w", topic, err)
 	}
-	for {
+	for deadline := time.Now().Add(c.cfg.ConnectTimeout); ; {
 		route, err = c.admin.Route(ctx, topic)
-		if !remoting.HasCode(err, remoting.CodeNoTopic) || !backoff.Sleep(ctx, firstRetryDelay) {
+		if !remoting.HasCode(err, remoting.CodeNoTopic) {
 			return route, err
+		}
+		if time.Now().After(deadline) || !backoff.Sleep(ctx, firstRetryDelay) {
+			return route, fmt.Errorf("a broker has the topic %s, but has not told the name servers: %w", topic, err)
 		}
 	}
 }
@@ -106,8 +111,17 @@ type cachedRoute struct {
 	expires time.Time
 }
 
-func (r *routeCache) expire(topic string, route remoting.Route) {
-	r.byTopic.Store(topic, cachedRoute{Route: route})
+// sendFailed has the next publish look the route up again.
+func (c *conn) sendFailed(ctx context.Context, topic string, route remoting.Route, err error) error {
+	if oncemill.IsPermanent(err) {
+		return err
+	}
+	c.routes.byTopic.Store(topic, cachedRoute{Route: route})
+	if c.cfg.AutoCreate && remoting.HasCode(err, remoting.CodeNoTopic) {
+		// A name server that missed the topic's deletion gives its old route for ever.
+		return errors.Join(err, c.createTopic(ctx, topic))
+	}
+	return err
 }
 
 // publishRoute returns a route with at least one writable queue.
@@ -130,7 +144,7 @@ func (c *conn) publishRoute(ctx context.Context, topic string) (remoting.Route, 
 		// Brokers work on while their name servers are down.
 		route = cached.Route
 	case len(route.Writable) == 0:
-		return route, fmt.Errorf("the topic %s has no writable queue", topic)
+		return route, fmt.Errorf("the topic %s has no writable queue: its masters are down, or its permissions or queue counts forbid it", topic)
 	}
 	c.routes.byTopic.Store(topic, cachedRoute{Route: route, expires: time.Now().Add(routeLifetime)})
 	return route, nil

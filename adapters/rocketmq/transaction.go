@@ -160,17 +160,17 @@ func (p *TxProducer) sendHalf(ctx context.Context, topic string, msg *message.Me
 		return remoting.Half{}, driver.Unavailable(err)
 	}
 	out.native.Queue = p.conn.selector.pick(route, out.key)
-	result, err := p.conn.send(ctx, out)
+	addr := route.Masters[out.native.Queue.BrokerName]
+	result, err := p.conn.send(ctx, addr, out)
 	if err != nil {
-		p.conn.routes.expire(topic, route)
-		return remoting.Half{}, err
+		return remoting.Half{}, p.conn.sendFailed(ctx, topic, route, err)
 	}
 	stored, err := primitive.UnmarshalMsgID([]byte(result.OffsetMsgID))
 	if err != nil {
 		return remoting.Half{}, driver.Unavailable(fmt.Errorf("the broker's id for the half message: %w", err))
 	}
 	return remoting.Half{
-		Addr:            route.Masters[out.native.Queue.BrokerName],
+		Addr:            addr,
 		Topic:           topic,
 		ProducerGroup:   p.group,
 		MessageID:       result.MsgID,

@@ -5,7 +5,9 @@ import java.util.HashMap;
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 
@@ -20,6 +22,10 @@ final class RocketPeer implements Peer {
         return address;
     }
 
+    /**
+     * The URL's query says how to send: "list" is one batch, LZ4, ZSTD or ZLIB compresses, and
+     * "spring" or "springList" uses the starter. The header TAGS is the tag.
+     */
     @Override
     public List<Note> send(URI broker, String topic, List<Note> notes) throws Exception {
         String address = nameServer(broker);
@@ -27,19 +33,44 @@ final class RocketPeer implements Peer {
         producer.setNamesrvAddr(address);
         producer.setMqClientApiTimeout((int) PATIENCE.toMillis());
         producer.setSendMsgTimeout((int) PATIENCE.toMillis());
+        // The client applies its limit before it compresses.
+        producer.setMaxMessageSize(32 << 20);
         producer.start();
         try {
-            for (Note note : notes) {
-                var message = new Message(topic, note.body().getBytes(UTF_8));
-                note.headers().forEach((name, value) -> message.putUserProperty(name, value.toString()));
-                var result = producer.send(message);
-                if (result.getSendStatus() != SendStatus.SEND_OK) {
-                    throw new IllegalStateException(result.toString());
+            String how = String.valueOf(broker.getQuery());
+            if (List.of("LZ4", "ZSTD", "ZLIB").contains(how)) {
+                producer.setCompressType(CompressionType.of(how));
+            }
+            if (how.startsWith("spring")) {
+                RocketSpring.send(producer, topic, notes, how.equals("springList"));
+            } else if (how.equals("list")) {
+                check(producer.send(notes.stream().map(note -> message(topic, note)).toList()));
+            } else {
+                for (Note note : notes) {
+                    check(producer.send(message(topic, note)));
                 }
             }
             return notes;
         } finally {
             producer.shutdown();
+        }
+    }
+
+    private static Message message(String topic, Note note) {
+        var message = new Message(topic, note.body().getBytes(UTF_8));
+        note.headers().forEach((name, value) -> {
+            if (name.equals("TAGS")) {
+                message.setTags(value.toString());
+            } else {
+                message.putUserProperty(name, value.toString());
+            }
+        });
+        return message;
+    }
+
+    static void check(SendResult result) {
+        if (result.getSendStatus() != SendStatus.SEND_OK) {
+            throw new IllegalStateException(result.toString());
         }
     }
 

@@ -9,7 +9,7 @@ import (
 
 // CreateTopic creates a topic on one broker, or overwrites its settings.
 func (c *Client) CreateTopic(ctx context.Context, addr, topic string, queues int) error {
-	_, err := c.call(ctx, addr, Command{Code: reqCreateTopic, Fields: map[string]string{
+	_, err := c.Call(ctx, addr, Command{Code: reqCreateTopic, Fields: map[string]string{
 		"topic":           topic,
 		"defaultTopic":    "TBW102",
 		"readQueueNums":   strconv.Itoa(queues),
@@ -24,21 +24,60 @@ func (c *Client) CreateTopic(ctx context.Context, addr, topic string, queues int
 // CreateGroup creates a consumer group on one broker with the broker's default
 // settings, or overwrites its settings.
 func (c *Client) CreateGroup(ctx context.Context, addr, group string) error {
-	_, err := c.call(ctx, addr, Command{Code: reqCreateGroup, Body: marshal(map[string]any{"groupName": group})})
+	_, err := c.Call(ctx, addr, Command{Code: reqCreateGroup, Body: marshal(map[string]any{"groupName": group})})
 	return err
 }
 
 // HasTopic asks one broker, which knows even when the name servers do not yet.
 func (c *Client) HasTopic(ctx context.Context, addr, topic string) (bool, error) {
-	_, err := c.call(ctx, addr, Command{Code: reqTopicConfig, Fields: map[string]string{"topic": topic}})
+	_, err := c.Call(ctx, addr, Command{Code: reqTopicConfig, Fields: map[string]string{"topic": topic}})
+	if HasCode(err, codeNotSupported) {
+		return c.listed(ctx, addr, reqAllTopics, topic)
+	}
 	return found(err, CodeNoTopic)
 }
 
 // HasGroup asks one broker about a consumer group. A broker with
 // autoCreateSubscriptionGroup creates the group on being asked.
 func (c *Client) HasGroup(ctx context.Context, addr, group string) (bool, error) {
-	_, err := c.call(ctx, addr, Command{Code: reqGroupConfig, Fields: map[string]string{"group": group}})
+	_, err := c.Call(ctx, addr, Command{Code: reqGroupConfig, Fields: map[string]string{"group": group}})
+	if HasCode(err, codeNotSupported) {
+		return c.listed(ctx, addr, reqAllGroups, group)
+	}
 	return found(err, codeNoGroup)
+}
+
+// listed is for a 4.9 broker, which can only list all of its topics or groups.
+func (c *Client) listed(ctx context.Context, addr string, request int, name string) (bool, error) {
+	res, err := c.Call(ctx, addr, Command{Code: request})
+	if err != nil {
+		return false, err
+	}
+	var all struct {
+		Topics map[string]struct{} `json:"topicConfigTable"`
+		Groups map[string]struct{} `json:"subscriptionGroupTable"`
+	}
+	err = unmarshal(res.Body, &all)
+	_, isTopic := all.Topics[name]
+	_, isGroup := all.Groups[name]
+	return isTopic || isGroup, err
+}
+
+// RetriesDisabled reports whether a group is set to have no retry queues. It
+// says no if the broker will not tell: that takes version 5 and, under ACL 2.0, Get.
+func (c *Client) RetriesDisabled(ctx context.Context, addr, group string) (bool, error) {
+	res, err := c.Call(ctx, addr, Command{Code: reqGroupConfig, Fields: map[string]string{"group": group}})
+	if HasCode(err, codeNotSupported) || HasCode(err, CodeNoPermission) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	var settings struct {
+		RetryQueues int `json:"retryQueueNums"`
+	}
+	err = unmarshal(res.Body, &settings)
+	return settings.RetryQueues <= 0, err
 }
 
 // found tells absence from failure. Early 5.x brokers have no code for absence, only a remark.
@@ -52,6 +91,6 @@ func found(err error, absent int) (bool, error) {
 
 // Ping shows that a broker answers and accepts the credentials.
 func (c *Client) Ping(ctx context.Context, addr, id string) error {
-	_, err := c.call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{"clientID": id})})
+	_, err := c.Call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{"clientID": id})})
 	return err
 }

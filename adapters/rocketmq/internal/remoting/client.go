@@ -1,8 +1,8 @@
 // Package remoting makes the requests of RocketMQ's remoting protocol that
-// rocketmq-client-go keeps internal: routes, group membership, pulls, offsets,
-// send-backs, declarations and the ends of transactions.
+// rocketmq-client-go keeps internal: routes, sends, group membership, pulls,
+// offsets, send-backs, declarations and the ends of transactions.
 //
-// It holds no state but its connections, starts no timers and retries nothing.
+// It holds no state but its connections, and retries nothing.
 package remoting
 
 import (
@@ -38,7 +38,7 @@ type Error struct {
 	Remark string
 }
 
-func (e *Error) Error() string { return fmt.Sprintf("code %d: %s", e.Code, e.Remark) }
+func (e *Error) Error() string { return fmt.Sprintf("code %d: %.500s", e.Code, e.Remark) }
 
 // HasCode reports whether err is a refusal with this code.
 func HasCode(err error, code int) bool {
@@ -48,7 +48,7 @@ func HasCode(err error, code int) bool {
 
 // Config says how to reach a cluster.
 type Config struct {
-	// NameServers are host:port addresses, tried in turn.
+	// NameServers are host:port addresses. Each look-up asks all of them.
 	NameServers []string
 	// Credentials sign every request, unless they are empty.
 	Credentials primitive.Credentials
@@ -65,6 +65,9 @@ type Events struct {
 	MembersChanged func()
 	// Disconnected says that a server has forgotten this client's heartbeats.
 	Disconnected func()
+	// Reset gives the offsets that an operator has set, on a broker that leaves
+	// it to the consumers to apply them. Otherwise a pull reports the reset.
+	Reset func(map[Queue]int64)
 	// CheckBack asks for the outcome of a half message's transaction.
 	CheckBack func(Half, *primitive.MessageExt)
 }
@@ -76,10 +79,9 @@ type Client struct {
 	events  Events
 	readers sync.WaitGroup
 
-	mu         sync.Mutex
-	conns      map[string]*conn
-	nameServer int // the index of the one that answered last
-	closed     bool
+	mu     sync.Mutex
+	conns  map[string]*conn
+	closed bool
 }
 
 // NewClient returns a client that has not dialled yet.
@@ -145,6 +147,8 @@ func (c *Client) dispatch(addr string, req *Command) {
 	switch {
 	case req.Code == reqMembersChanged && c.events.MembersChanged != nil:
 		c.events.MembersChanged()
+	case req.Code == reqResetOffsets && c.events.Reset != nil:
+		c.events.Reset(parseReset(req.Body))
 	case req.Code == reqCheckTransaction && c.events.CheckBack != nil:
 		// The broker asks again about one that we cannot read.
 		if half, msg, err := parseCheckBack(addr, req); err == nil {
@@ -168,8 +172,8 @@ func (c *Client) exchange(ctx context.Context, addr string, req Command, hold ti
 	return res, nil
 }
 
-// call is exchange for a request that has one good outcome.
-func (c *Client) call(ctx context.Context, addr string, req Command) (*Command, error) {
+// Call makes a request that has one good outcome.
+func (c *Client) Call(ctx context.Context, addr string, req Command) (*Command, error) {
 	res, err := c.exchange(ctx, addr, req, 0)
 	if err != nil {
 		return nil, err
@@ -192,6 +196,8 @@ func sign(req Command, creds primitive.Credentials) map[string]string {
 	}
 	fields := map[string]string{"AccessKey": creds.AccessKey}
 	maps.Copy(fields, req.Fields)
+	// The server reads an empty value as null, and signs that word.
+	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
 	mac := hmac.New(sha1.New, []byte(creds.SecretKey))
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		_, _ = io.WriteString(mac, fields[name])

@@ -2,11 +2,13 @@ package remoting
 
 // Request codes.
 const (
+	reqSend             = 10
 	reqPull             = 11
 	reqQueryOffset      = 14
 	reqCommitOffset     = 15
 	reqCreateTopic      = 17
-	reqEndOffset        = 30
+	reqAllTopics        = 21
+	reqViewMessage      = 33
 	reqHeartbeat        = 34
 	reqSendBack         = 36
 	reqEndTransaction   = 37
@@ -18,6 +20,9 @@ const (
 	reqRoute            = 105
 	reqCluster          = 106
 	reqCreateGroup      = 200
+	reqAllGroups        = 201
+	reqResetOffsets     = 220
+	reqSendBatch        = 320
 	reqTopicConfig      = 351
 	reqGroupConfig      = 352
 )
@@ -26,6 +31,7 @@ const (
 const (
 	codeSuccess         = 0
 	codeSystemError     = 1
+	codeNotSupported    = 3
 	codePullNothingNew  = 19
 	codePullNoMatch     = 20
 	codePullOffsetMoved = 21

@@ -3,11 +3,15 @@ package remoting
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
 	"time"
 )
+
+// ErrConnectionLost means that a request may or may not have been carried out.
+var ErrConnectionLost = errors.New("connection lost")
 
 // conn runs any number of requests at once over one connection.
 type conn struct {
@@ -56,7 +60,7 @@ func (c *conn) read(onRequest func(*Command)) {
 	for {
 		cmd, err := ReadCommand(r)
 		if err != nil {
-			c.fail(fmt.Errorf("connection lost: %w", err))
+			c.fail(fmt.Errorf("%w: %w", ErrConnectionLost, err))
 			return
 		}
 		if !cmd.IsResponse() {
@@ -87,7 +91,7 @@ func (c *conn) call(ctx context.Context, req *Command, timeout time.Duration) (*
 		delete(c.pending, req.Opaque)
 		c.mu.Unlock()
 	}()
-	watchdog := time.AfterFunc(timeout, func() { c.fail(fmt.Errorf("no answer within %s", timeout)) })
+	watchdog := time.AfterFunc(timeout, func() { c.fail(fmt.Errorf("%w: no answer within %s", ErrConnectionLost, timeout)) })
 	defer watchdog.Stop()
 
 	select {
@@ -98,7 +102,7 @@ func (c *conn) call(ctx context.Context, req *Command, timeout time.Duration) (*
 	_, err := c.socket.Write(req.Frame())
 	<-c.writing
 	if err != nil {
-		c.fail(fmt.Errorf("connection lost: %w", err))
+		c.fail(fmt.Errorf("%w: %w", ErrConnectionLost, err))
 	}
 
 	select {

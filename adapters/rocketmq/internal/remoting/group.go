@@ -30,7 +30,7 @@ func (c *Client) Join(ctx context.Context, addr string, m Member) error {
 	for i, topic := range m.Topics {
 		subscriptions[i] = map[string]any{"topic": topic, "subString": m.expression(), "expressionType": "TAG", "subVersion": 0}
 	}
-	_, err := c.call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{
+	_, err := c.Call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{
 		"clientID": m.ID,
 		"consumerDataSet": []any{map[string]any{
 			"groupName":           m.Group,
@@ -45,7 +45,7 @@ func (c *Client) Join(ctx context.Context, addr string, m Member) error {
 
 // Members returns the ids of a group's consumers, sorted and distinct.
 func (c *Client) Members(ctx context.Context, addr, group string) ([]string, error) {
-	res, err := c.call(ctx, addr, Command{Code: reqMembers, Fields: map[string]string{"consumerGroup": group}})
+	res, err := c.Call(ctx, addr, Command{Code: reqMembers, Fields: map[string]string{"consumerGroup": group}})
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (c *Client) Members(ctx context.Context, addr, group string) ([]string, err
 
 // Lock takes or renews the broker's lock on queues for a minute, and returns those that m now holds.
 func (c *Client) Lock(ctx context.Context, addr string, m Member, queues ...Queue) ([]Queue, error) {
-	res, err := c.call(ctx, addr, Command{Code: reqLock, Body: lockBody(m, queues)})
+	res, err := c.Call(ctx, addr, Command{Code: reqLock, Body: lockBody(m, queues)})
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (c *Client) Lock(ctx context.Context, addr string, m Member, queues ...Queu
 
 // Unlock releases those of queues that m holds.
 func (c *Client) Unlock(ctx context.Context, addr string, m Member, queues ...Queue) error {
-	_, err := c.call(ctx, addr, Command{Code: reqUnlock, Body: lockBody(m, queues)})
+	_, err := c.Call(ctx, addr, Command{Code: reqUnlock, Body: lockBody(m, queues)})
 	return err
 }
 

@@ -25,7 +25,10 @@ type Queue = primitive.MessageQueue
 // Route says where a topic lives. Queues are sorted by broker name, then id.
 type Route struct {
 	Readable []Queue
+	// Writable leaves out a broker with no master, and queues beyond those that consumers read.
 	Writable []Queue
+	// Unreadable are those that other clients may write to, but no consumer can read.
+	Unreadable []Queue
 	// Masters has the address of each broker that has a master now, by its name.
 	Masters map[string]string
 }
@@ -50,96 +53,116 @@ type brokerData struct {
 
 func (b brokerData) master() string { return b.BrokerAddrs["0"] }
 
+type queueData struct {
+	BrokerName     string `json:"brokerName"`
+	Perm           int    `json:"perm"`
+	ReadQueueNums  uint16 `json:"readQueueNums"`
+	WriteQueueNums uint16 `json:"writeQueueNums"`
+}
+
+// merge settles a disagreement on the safe side: read what either name server
+// offers, and write only where both do.
+func (d queueData) merge(other queueData) queueData {
+	d.Perm = (d.Perm|other.Perm)&permRead | d.Perm&other.Perm&permWrite
+	d.ReadQueueNums = max(d.ReadQueueNums, other.ReadQueueNums)
+	d.WriteQueueNums = min(d.WriteQueueNums, other.WriteQueueNums)
+	return d
+}
+
 // Route looks up a topic. An unknown one is a refusal with [CodeNoTopic].
 func (c *Client) Route(ctx context.Context, topic string) (Route, error) {
-	res, err := c.askNameServer(ctx, Command{Code: reqRoute, Fields: map[string]string{"topic": topic}})
+	answers, err := c.askNameServers(ctx, Command{Code: reqRoute, Fields: map[string]string{"topic": topic}})
 	if err != nil {
 		return Route{}, err
 	}
-	return parseRoute(topic, res.Body)
+	return parseRoute(topic, answers...)
 }
 
-func parseRoute(topic string, body []byte) (Route, error) {
-	var data struct {
-		BrokerDatas []brokerData `json:"brokerDatas"`
-		QueueDatas  []struct {
-			BrokerName     string `json:"brokerName"`
-			Perm           int    `json:"perm"`
-			ReadQueueNums  uint16 `json:"readQueueNums"`
-			WriteQueueNums uint16 `json:"writeQueueNums"`
-		} `json:"queueDatas"`
-	}
-	if err := unmarshal(body, &data); err != nil {
-		return Route{}, err
-	}
+func parseRoute(topic string, answers ...[]byte) (Route, error) {
 	route := Route{Masters: map[string]string{}}
-	for _, b := range data.BrokerDatas {
-		if b.master() != "" {
-			route.Masters[b.BrokerName] = b.master()
+	queues := map[string]queueData{}
+	for _, answer := range answers {
+		var data struct {
+			BrokerDatas []brokerData `json:"brokerDatas"`
+			QueueDatas  []queueData  `json:"queueDatas"`
+		}
+		if err := unmarshal(answer, &data); err != nil {
+			return Route{}, err
+		}
+		for _, b := range data.BrokerDatas {
+			if b.master() != "" && route.Masters[b.BrokerName] == "" {
+				route.Masters[b.BrokerName] = b.master()
+			}
+		}
+		for _, d := range data.QueueDatas {
+			if earlier, ok := queues[d.BrokerName]; ok {
+				d = d.merge(earlier)
+			}
+			queues[d.BrokerName] = d
 		}
 	}
-	for _, d := range data.QueueDatas {
-		for id := range max(d.ReadQueueNums, d.WriteQueueNums) {
-			q := Queue{Topic: topic, BrokerName: d.BrokerName, QueueId: int(id)}
-			if d.Perm&permRead != 0 && id < d.ReadQueueNums {
-				route.Readable = append(route.Readable, q)
-			}
-			if d.Perm&permWrite != 0 && id < d.WriteQueueNums {
-				route.Writable = append(route.Writable, q)
-			}
-		}
+	for _, name := range slices.Sorted(maps.Keys(queues)) {
+		route.addQueues(topic, queues[name])
 	}
-	byBroker := func(a, b Queue) int { return cmp.Compare(a.BrokerName, b.BrokerName) }
-	slices.SortStableFunc(route.Readable, byBroker)
-	slices.SortStableFunc(route.Writable, byBroker)
 	return route, nil
+}
+
+func (r *Route) addQueues(topic string, d queueData) {
+	for id := range max(d.ReadQueueNums, d.WriteQueueNums) {
+		q := Queue{Topic: topic, BrokerName: d.BrokerName, QueueId: int(id)}
+		writable := d.Perm&permWrite != 0 && id < d.WriteQueueNums
+		if d.Perm&permRead != 0 && id < d.ReadQueueNums {
+			r.Readable = append(r.Readable, q)
+		} else if writable {
+			r.Unreadable = append(r.Unreadable, q)
+		}
+		if writable && id < d.ReadQueueNums && r.Masters[d.BrokerName] != "" {
+			r.Writable = append(r.Writable, q)
+		}
+	}
 }
 
 // Brokers lists every master that a name server knows, by name.
 func (c *Client) Brokers(ctx context.Context) ([]Broker, error) {
-	res, err := c.askNameServer(ctx, Command{Code: reqCluster})
+	answers, err := c.askNameServers(ctx, Command{Code: reqCluster})
 	if err != nil {
 		return nil, err
 	}
-	var data struct {
-		BrokerAddrTable map[string]brokerData `json:"brokerAddrTable"`
-	}
-	if err := unmarshal(res.Body, &data); err != nil {
-		return nil, err
-	}
-	var brokers []Broker
-	for _, name := range slices.Sorted(maps.Keys(data.BrokerAddrTable)) {
-		if b := data.BrokerAddrTable[name]; b.master() != "" {
-			brokers = append(brokers, Broker{Cluster: b.Cluster, Name: name, Addr: b.master()})
+	byName := map[string]Broker{}
+	for _, answer := range answers {
+		var data struct {
+			BrokerAddrTable map[string]brokerData `json:"brokerAddrTable"`
+		}
+		if err := unmarshal(answer, &data); err != nil {
+			return nil, err
+		}
+		for name, b := range data.BrokerAddrTable {
+			if _, known := byName[name]; !known && b.master() != "" {
+				byName[name] = Broker{Cluster: b.Cluster, Name: name, Addr: b.master()}
+			}
 		}
 	}
-	return brokers, nil
+	return slices.SortedFunc(maps.Values(byName), func(a, b Broker) int { return cmp.Compare(a.Name, b.Name) }), nil
 }
 
-// askNameServer returns the first good answer. One that has just started knows no
-// topics yet, so a refusal is final only once the others have been asked too.
-func (c *Client) askNameServer(ctx context.Context, req Command) (*Command, error) {
-	c.mu.Lock()
-	first := c.nameServer
-	c.mu.Unlock()
-	var errs []error
-	for n := range c.cfg.NameServers {
-		i := (first + n) % len(c.cfg.NameServers)
-		limited, cancel := ShareDeadline(ctx, len(c.cfg.NameServers)-n)
-		res, err := c.call(limited, c.cfg.NameServers[i], req)
-		cancel()
-		if err == nil {
-			c.mu.Lock()
-			c.nameServer = i
-			c.mu.Unlock()
-			return res, nil
-		}
-		errs = append(errs, fmt.Errorf("name server %w", err))
-	}
-	if len(errs) == 0 {
+// askNameServers returns at least one answer, or an error. Name servers share
+// nothing, so one may lack a broker or a change. Members of a group that trusted
+// different ones would split different lists of queues, and leave some unread.
+func (c *Client) askNameServers(ctx context.Context, req Command) ([][]byte, error) {
+	if len(c.cfg.NameServers) == 0 {
 		return nil, errors.New("no name server is configured")
 	}
-	return nil, errors.Join(errs...)
+	answers, err := AskAll(ctx, c.cfg.NameServers, func(ctx context.Context, addr string) ([]byte, error) {
+		res, err := c.Call(ctx, addr, req)
+		if err != nil {
+			return nil, fmt.Errorf("name server %w", err)
+		}
+		return res.Body, nil
+	})
+	if len(answers) == 0 {
+		return nil, err
+	}
+	return answers, nil
 }
 
 // ShareDeadline gives the first of some steps an even share of the time that ctx

@@ -23,7 +23,7 @@ type Half struct {
 // JoinProducers has one broker send a producer group's check-backs to this
 // client, until the connection closes or two minutes pass.
 func (c *Client) JoinProducers(ctx context.Context, addr, id, group string) error {
-	_, err := c.call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{
+	_, err := c.Call(ctx, addr, Command{Code: reqHeartbeat, Body: marshal(map[string]any{
 		"clientID":        id,
 		"producerDataSet": []any{map[string]any{"groupName": group}},
 	})})
@@ -36,7 +36,7 @@ func (c *Client) EndTransaction(ctx context.Context, h Half, commit bool) error 
 	if commit {
 		outcome = primitive.TransactionCommitType
 	}
-	_, err := c.call(ctx, h.Addr, Command{Code: reqEndTransaction, Fields: map[string]string{
+	_, err := c.Call(ctx, h.Addr, Command{Code: reqEndTransaction, Fields: map[string]string{
 		"topic":                h.Topic,
 		"producerGroup":        h.ProducerGroup,
 		"msgId":                h.MessageID,
@@ -64,5 +64,5 @@ func parseCheckBack(addr string, req *Command) (Half, *primitive.MessageExt, err
 		QueueOffset:     queueOffset,
 		CommitLogOffset: commitLogOffset,
 		FromCheck:       true,
-	}, msg, errors.Join(err1, err2)
+	}, msg.MessageExt, errors.Join(err1, err2)
 }

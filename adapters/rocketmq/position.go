@@ -1,0 +1,129 @@
+package rocketmq
+
+import (
+	"context"
+	"sync"
+
+	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
+)
+
+// position is how far a queue has been read.
+//
+// An offset alone does not say that. When a topic is made again, a disk is
+// replaced or a failover loses the newest messages, new messages get old offsets,
+// and nothing in the protocol tells. So a position also remembers the message
+// before the offset, and after each pull that message must still be there.
+type position struct {
+	offset int64
+	before fingerprint
+	// settled is false at the start and after a failure. The next pull is then not
+	// held, so that a queue that has changed is noticed at once.
+	settled bool
+}
+
+// fingerprint tells apart two messages that had one offset. It is zero for none.
+type fingerprint struct {
+	id       string
+	storedAt int64
+}
+
+func fingerprintOf(msgs []remoting.Message, offset int64) fingerprint {
+	for _, msg := range msgs {
+		if msg.QueueOffset == offset {
+			return fingerprint{id: msg.MsgId, storedAt: msg.StoreTimestamp}
+		}
+	}
+	return fingerprint{}
+}
+
+// advance returns the next messages and the position after them. If the queue is
+// not the one that was being read, it asks for a restart, which ends ctx.
+func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoting.Message, position, error) {
+	unsettled := position{offset: at.offset, before: at.before}
+	batch, err := c.pull(ctx, addr, at.offset, at.settled)
+	if err != nil {
+		return nil, unsettled, err
+	}
+	if batch.Outside && at.offset > batch.End {
+		return nil, unsettled, c.rewind(ctx, at, batch)
+	}
+
+	next := position{offset: max(batch.Next, at.offset), settled: true}
+	if next.before = fingerprintOf(batch.Messages, next.offset-1); next.before == (fingerprint{}) {
+		if next.before, err = c.fingerprintAt(ctx, addr, next.offset-1); err != nil {
+			return nil, unsettled, err
+		}
+	}
+	// This comes last, so that it vouches for all that was read above.
+	found := next.before
+	if next.offset > at.offset && at.before != (fingerprint{}) {
+		if found, err = c.fingerprintAt(ctx, addr, at.offset-1); err != nil {
+			return nil, unsettled, err
+		}
+	}
+	if at.before != (fingerprint{}) && found != (fingerprint{}) && found != at.before {
+		return nil, unsettled, c.rewind(ctx, at, batch)
+	}
+
+	// A new group starts at 0, which may have expired long ago.
+	if batch.Outside && at.offset != 0 {
+		c.log.Warn("rocketmq: messages expired before the group read them", "from", at.offset, "to", next.offset)
+	}
+	return batch.Messages, next, nil
+}
+
+func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64) (fingerprint, error) {
+	if offset < 0 {
+		return fingerprint{}, nil
+	}
+	batch, err := c.peek(ctx, addr, offset)
+	return fingerprintOf(batch.Messages, offset), err
+}
+
+// rewind goes to the oldest message, since nothing says where the new ones begin.
+func (c *claim) rewind(ctx context.Context, at position, batch remoting.Batch) error {
+	c.log.Warn("rocketmq: the queue has lost messages or was made again; reading it again from the oldest",
+		"offset", at.offset, "oldest", batch.Oldest, "end", batch.End)
+	c.restart.at(batch.Oldest)
+	return ctx.Err()
+}
+
+// reset obeys an operator. The messages in flight are let go, even when the new
+// offset is ahead of them: to get past one of them is the usual reason.
+func (c *claim) reset(offset int64) {
+	c.log.Warn("rocketmq: an operator has reset the group's offset", "to", offset)
+	c.restart.at(offset)
+}
+
+// restart ends a claim's reading, and holds the offset at which the next begins.
+type restart struct {
+	mu        sync.Mutex
+	asked     bool
+	offset    int64
+	interrupt func()
+}
+
+func (r *restart) at(offset int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.asked, r.offset = true, offset
+	if r.interrupt != nil {
+		r.interrupt()
+	}
+}
+
+// interrupts sets how the current reading is ended.
+func (r *restart) interrupts(interrupt func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.interrupt = interrupt; r.asked {
+		interrupt()
+	}
+}
+
+func (r *restart) take() (offset int64, asked bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	asked, r.asked = r.asked, false
+	return r.offset, asked
+}
