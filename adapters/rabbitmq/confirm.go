@@ -12,51 +12,7 @@ import (
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
-// maxChannels is the most calls of Publish that are under way at once. It also
-// bounds the abandoned sends that can pile up behind a silent broker.
-const maxChannels = 32
-
 var errNacked = errors.New("a queue refused the message: it is full, or has no leader")
-
-// channelPool lends each call a channel of its own, so that a return or a
-// refusal, which names no message, is known to be that call's.
-type channelPool struct {
-	slots chan struct{}
-	idle  chan *confirmChannel
-}
-
-func newChannelPool() channelPool {
-	return channelPool{slots: make(chan struct{}, maxChannels), idle: make(chan *confirmChannel, maxChannels)}
-}
-
-func (p channelPool) use(ctx context.Context, s *session, fn func(*confirmChannel) error) error {
-	select {
-	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	ch, err := p.take(s)
-	if err != nil {
-		return err
-	}
-	err = fn(ch)
-	p.idle <- ch
-	return err
-}
-
-func (p channelPool) take(s *session) (*confirmChannel, error) {
-	for {
-		select {
-		case ch := <-p.idle:
-			if !ch.IsClosed() {
-				return ch, nil
-			}
-		default:
-			return openConfirmChannel(s)
-		}
-	}
-}
 
 type confirmChannel struct {
 	*amqp091.Channel

@@ -37,10 +37,15 @@ func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {
 		defer conn.Close()
 		ch, err := conn.Channel()
 		require.NoError(t, err)
-		for queue, exchange := range declared.queues.Range {
-			_, err := ch.QueueDelete(queue.(string), false, false, false)
-			assert.NoError(t, err)
-			assert.NoError(t, ch.ExchangeDelete(exchange.(string), false, false))
+		for key := range declared.bindings.Range {
+			b := key.(binding)
+			for _, queue := range []string{b.queue, b.queue + ":%rescue"} {
+				if len(queue) <= 255 {
+					_, err := ch.QueueDelete(queue, false, false, false)
+					assert.NoError(t, err)
+				}
+			}
+			assert.NoError(t, ch.ExchangeDelete(b.exchange, false, false))
 		}
 	})
 	record := rabbitmq.WithConfig(func(_ string, cfg *amqp.Config) { cfg.TopologyBuilder = declared })
@@ -55,11 +60,13 @@ func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {
 type recorder struct {
 	amqp.DefaultTopologyBuilder
 
-	queues sync.Map
+	bindings sync.Map
 }
 
+type binding struct{ queue, exchange string }
+
 func (r *recorder) BuildTopology(ch *amqp091.Channel, queue, exchange string, cfg amqp.Config, log watermill.LoggerAdapter) error {
-	r.queues.Store(queue, exchange)
+	r.bindings.Store(binding{queue, exchange}, true)
 	return r.DefaultTopologyBuilder.BuildTopology(ch, queue, exchange, cfg, log)
 }
 

@@ -28,6 +28,7 @@ type link struct {
 	current  *session
 	nextHost int
 	watchers sync.WaitGroup
+	closed   chan struct{}
 }
 
 // session is one life of a link.
@@ -36,23 +37,27 @@ type session struct {
 
 	socket net.Conn
 	// alarm is why the broker has blocked the connection, or nil.
-	alarm atomic.Pointer[string]
+	alarm    atomic.Pointer[string]
+	channels *channelPool
+	// retire closes retired. The session then gets no new calls, and ends after those that it has.
+	retire  func()
+	retired chan struct{}
 }
 
 func newLink(s driver.Settings, client amqp091.Config, role string) *link {
-	return &link{settings: s, client: client, role: role, lock: make(chan struct{}, 1)}
+	return &link{settings: s, client: client, role: role, lock: make(chan struct{}, 1), closed: make(chan struct{})}
 }
 
 // get returns the open session, or tries each host once for a new one.
 func (l *link) get(ctx context.Context) (*session, error) {
-	select {
-	case l.lock <- struct{}{}:
-		defer func() { <-l.lock }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := acquire(ctx, l.lock); err != nil {
+		return nil, err
 	}
-	if l.current != nil && !l.current.IsClosed() {
-		return l.current, nil
+	defer func() { <-l.lock }()
+	if s := l.current; s != nil && s.IsClosed() {
+		s.abort() // the client cannot finish closing while a write to a dead peer is blocked
+	} else if s != nil && !isClosed(s.retired) {
+		return s, nil
 	}
 	var errs []error
 	for range l.settings.Hosts {
@@ -61,7 +66,8 @@ func (l *link) get(ctx context.Context) (*session, error) {
 		s, err := l.dial(ctx, host)
 		if err == nil {
 			l.current = s
-			l.watchAlarms(s)
+			s.channels = newChannelPool(int(s.Config.ChannelMax))
+			l.watch(s)
 			return s, nil
 		}
 		errs = append(errs, fmt.Errorf("connect to %s: %w", host, err))
@@ -84,11 +90,12 @@ func (l *link) dial(ctx context.Context, host string) (*session, error) {
 	cfg.Properties.SetClientConnectionName("oncemill " + l.role)
 	maps.Copy(cfg.Properties, l.client.Properties)
 
-	s := &session{}
+	s := &session{retired: make(chan struct{})}
+	s.retire = sync.OnceFunc(func() { close(s.retired) })
 	disarm := func() bool { return true }
 	cfg.Dial = func(network, addr string) (_ net.Conn, err error) {
 		if l.client.Dial != nil {
-			s.socket, err = l.client.Dial(network, addr)
+			s.socket, err = dialUnder(ctx, func() (net.Conn, error) { return l.client.Dial(network, addr) })
 		} else {
 			s.socket, err = new(net.Dialer).DialContext(ctx, network, addr)
 		}
@@ -113,9 +120,47 @@ func (l *link) dial(ctx context.Context, host string) (*session, error) {
 	return s, err
 }
 
-func (l *link) watchAlarms(s *session) {
-	events := s.NotifyBlocked(make(chan amqp091.Blocking, 8))
+// dialUnder gives a context to the user's dial function, which has none.
+func dialUnder(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) {
+	var socket net.Conn
+	result := make(chan error)
+	go func() {
+		var err error
+		socket, err = dial()
+		select {
+		case result <- err:
+		case <-ctx.Done():
+			if err == nil {
+				_ = socket.Close()
+			}
+		}
+	}()
+	select {
+	case err := <-result:
+		return socket, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// watch follows a session's alarms, and hangs up once it is retired and its calls have timed out.
+func (l *link) watch(s *session) {
+	events, ended := s.NotifyBlocked(make(chan amqp091.Blocking, 8)), make(chan struct{})
 	l.watchers.Go(func() {
+		select {
+		case <-s.retired:
+		case <-ended:
+			return
+		}
+		defer s.abort()
+		select {
+		case <-time.After(l.settings.PublishTimeout):
+		case <-l.closed:
+		case <-ended:
+		}
+	})
+	l.watchers.Go(func() {
+		defer close(ended)
 		for event := range events {
 			if event.Active {
 				s.alarm.Store(&event.Reason)
@@ -132,8 +177,9 @@ func (l *link) watchAlarms(s *session) {
 func (l *link) close() {
 	l.lock <- struct{}{}
 	defer func() { <-l.lock }()
+	close(l.closed)
 	if s := l.current; s != nil {
-		if s.blocked() == nil {
+		if s.blocked() == nil && !isClosed(s.retired) {
 			timer := time.AfterFunc(l.settings.CloseTimeout, s.abort)
 			_ = s.Close() // all that mattered was confirmed or acked before this
 			timer.Stop()

@@ -25,6 +25,7 @@ ssl_options.fail_if_no_peer_cert = true`, tlsAddr, certs.ca, certs.cert, certs.k
 	target := adaptertest.Target{URL: server.URL(), Driver: rabbitmq.Driver()}
 
 	t.Run("TLS", func(t *testing.T) { testTLS(t, target, tlsAddr, certs) })
+	testOperatorChanges(t, target, server)
 	testMemoryAlarm(t, target, server)
 	adaptertest.RunRestart(t, target, func() {
 		// RabbitMQ saves a new quorum queue's registration on a timer, with no sign

@@ -3,17 +3,24 @@ package rabbitmq
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // maxWave is the most messages that wait for their confirms on one channel.
 const maxWave = 512
+
+// answerTime is how long a send must go unanswered before its caller's giving up says anything about the broker.
+const answerTime = time.Second
 
 // wave is a run of messages that are sent together and confirmed together.
 type wave []amqp091.Publishing
@@ -31,9 +38,8 @@ func (c *conn) publish(ctx context.Context, topic string, msgs []*message.Messag
 	if err != nil {
 		return err
 	}
-	routingKey := r.cfg.Publish.GenerateRoutingKey(topic)
-	if len(routingKey) > maxShortString {
-		return driver.TooLarge("the routing key", len(routingKey), maxShortString)
+	if len(r.routingKey) > maxShortString {
+		return driver.TooLarge("the routing key", len(r.routingKey), maxShortString)
 	}
 	s, err := c.publishing.get(ctx)
 	if err != nil {
@@ -46,21 +52,88 @@ func (c *conn) publish(ctx context.Context, topic string, msgs []*message.Messag
 	if err != nil {
 		return err
 	}
+	if _, silent := c.silentTopics.Load(topic); silent && len(waves[0]) > 1 {
+		waves = slices.Concat([]wave{waves[0][:1], waves[0][1:]}, waves[1:])
+	}
 
-	err = c.await(ctx, func() error {
-		return c.channels.use(ctx, s, func(ch *confirmChannel) error {
-			for _, w := range waves {
-				if err := ch.send(ctx, r.exchange, routingKey, w); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}, nil)
+	leave, err := s.channels.enter(ctx, topic)
+	if err == nil {
+		overdue, answered := time.After(answerTime), make(chan struct{})
+		err = c.await(ctx, func() error {
+			defer close(answered)
+			defer leave()
+			return c.send(ctx, s, r, waves)
+		}, nil)
+		if !isClosed(answered) {
+			c.watchAbandoned(s, topic, overdue, answered)
+		}
+	}
 	if alarm := s.blocked(); err != nil && alarm != nil {
 		return fmt.Errorf("%w: %w", alarm, err)
 	}
 	return err
+}
+
+// watchAbandoned deals with a send that the broker does not answer, as when a queue
+// has lost its majority. The send keeps its channel, and if it is a long one the broker
+// stops reading the whole connection. So later calls get a new connection, on which this
+// topic sends one message first, and more only when that has been confirmed.
+func (c *conn) watchAbandoned(s *session, topic string, overdue <-chan time.Time, answered <-chan struct{}) {
+	giveUp := func() {
+		// An alarm would block a new connection too, and this one is told when it ends.
+		if s.blocked() == nil {
+			c.silentTopics.Store(topic, true)
+			s.retire()
+		}
+	}
+	select {
+	case <-overdue:
+		giveUp() // before Publish returns, for a caller that tries again at once
+	default:
+		c.background.Go(func() {
+			select {
+			case <-overdue:
+				giveUp()
+			case <-answered:
+			}
+		})
+	}
+}
+
+// send sends the waves in turn. If their exchange was deleted, it restores that and goes on.
+func (c *conn) send(ctx context.Context, s *session, r route, waves []wave) error {
+	for _, w := range waves {
+		err := s.sendWave(ctx, r, w)
+		if errors.Is(err, wire.ErrNoGroup) && c.settings.AutoCreate && r.restoreGroups(s) {
+			c.settings.Logger.Warn("the topic's RabbitMQ exchange had lost its groups, and has them again", "exchange", r.exchange)
+			err = s.sendWave(ctx, r, w)
+		}
+		if err != nil {
+			return err
+		}
+		if ctx.Err() == nil {
+			c.silentTopics.Delete(r.topic)
+		}
+	}
+	return nil
+}
+
+func (s *session) sendWave(ctx context.Context, r route, w wave) error {
+	ch, err := s.channels.take(s)
+	if err != nil {
+		return err
+	}
+	defer func() { s.channels.idle <- ch }()
+	return ch.send(ctx, r.exchange, r.routingKey, w)
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }
 
 // marshal cuts msgs into waves in which no key repeats. The broker may refuse

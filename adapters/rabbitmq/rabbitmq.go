@@ -4,7 +4,8 @@
 //
 // A topic is a durable fanout exchange. A consumer group is a quorum queue
 // named topic:group, bound to it, with no delivery limit. A message for a topic
-// that has no group is an error, so declare groups before publishing.
+// that has no group is an error, so declare groups before publishing. Bodies that
+// a producer's client compressed or batched reach the handler unpacked.
 //
 // The options are heartbeat (default 10s) and single_active_consumer (default
 // false), which keeps each key in order across processes by letting one member
@@ -79,7 +80,8 @@ type conn struct {
 	// During an alarm the broker stops reading a connection that publishes. Acks
 	// must get through, since they are what ends the alarm, so they have their own.
 	publishing, consuming *link
-	channels              channelPool
+	// silentTopics has each topic whose last publish the broker did not answer.
+	silentTopics sync.Map
 	// background counts the client calls that their callers may have abandoned.
 	background sync.WaitGroup
 }
@@ -88,7 +90,7 @@ func open(ctx context.Context, s driver.Settings, opts options) (driver.Conn, er
 	if len(s.Hosts) == 0 {
 		return nil, errors.New("the URL has no host")
 	}
-	c := &conn{settings: s, opts: opts, channels: newChannelPool()}
+	c := &conn{settings: s, opts: opts}
 	var err error
 	if c.heartbeat, err = s.Options.Duration("heartbeat", 10*time.Second); err != nil {
 		return nil, err

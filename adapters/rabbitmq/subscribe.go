@@ -3,14 +3,12 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/driver"
 	"github.com/oncemill/oncemill/internal/window"
@@ -22,13 +20,12 @@ type subscription struct {
 	route route
 	win   *window.Window
 	log   *slog.Logger
-}
-
-// consumer is one channel's share of a subscription.
-type consumer struct {
-	ch         *amqp091.Channel
-	deliveries <-chan amqp091.Delivery
-	closes     chan *amqp091.Error
+	// queue is the route's queue, or its rescue queue.
+	queue string
+	// attaching is held until the broker has answered, so that tries which time out do not pile up.
+	attaching chan struct{}
+	// helpers counts the goroutines that end with the subscription's context.
+	helpers sync.WaitGroup
 }
 
 func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.Window) (func() error, error) {
@@ -36,8 +33,8 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	if err != nil {
 		return nil, err
 	}
-	sub := &subscription{conn: c, route: r, win: win, log: c.settings.Logger.With("queue", r.queue)}
-	first, err := sub.attach(ctx)
+	sub := c.newSubscription(r, r.queue, win)
+	first, err := sub.attach(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -46,21 +43,28 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	return func() error { return <-ended }, nil
 }
 
+func (c *conn) newSubscription(r route, queue string, win *window.Window) *subscription {
+	return &subscription{
+		conn: c, route: r, win: win, log: c.settings.Logger.With("queue", queue),
+		queue: queue, attaching: make(chan struct{}, 1),
+	}
+}
+
+func (sub *subscription) isRescue() bool { return sub.queue != sub.route.queue }
+
 func (sub *subscription) run(ctx context.Context, current *consumer) error {
-	for {
+	defer sub.helpers.Wait()
+	for rescuing := sub.isRescue(); ; {
+		if !rescuing && current.route.hasRescue() {
+			rescuing = true
+			rescue := sub.conn.newSubscription(current.route, current.route.rescueQueue(), sub.win)
+			sub.helpers.Go(func() { rescue.runRescue(ctx) })
+		}
 		err := sub.consume(ctx, current)
 		if ctx.Err() != nil {
 			return err
 		}
-		reason := errors.New("the broker cancelled the consumer, as it does when a queue is deleted")
-		select {
-		case e := <-current.closes:
-			if e != nil {
-				reason = e
-			}
-		default:
-		}
-		sub.log.Warn("lost the RabbitMQ subscription", "error", reason)
+		sub.log.Warn("lost the RabbitMQ subscription", "error", err)
 		if current = sub.reattach(ctx); current == nil {
 			return nil
 		}
@@ -68,11 +72,23 @@ func (sub *subscription) run(ctx context.Context, current *consumer) error {
 	}
 }
 
+// runRescue has a life of its own, because the rescue queue is on one node of a
+// cluster, and the group must not wait for that node.
+func (sub *subscription) runRescue(ctx context.Context) {
+	first, err := sub.attach(ctx, false)
+	if err != nil {
+		first = sub.reattach(ctx)
+	}
+	if first != nil {
+		_ = sub.run(ctx, first) // an unclean end costs a redelivery at most
+	}
+}
+
 // reattach returns nil only when ctx has ended. It waits before the first try
 // too, which lets the broker requeue what the old channel held.
 func (sub *subscription) reattach(ctx context.Context) *consumer {
 	for try := 1; backoff.Sleep(ctx, backoff.Delay(try, 500*time.Millisecond, 5*time.Second)); try++ {
-		next, err := sub.attach(ctx)
+		next, err := sub.attach(ctx, true)
 		if err == nil {
 			return next
 		}
@@ -83,23 +99,25 @@ func (sub *subscription) reattach(ctx context.Context) *consumer {
 	return nil
 }
 
-func (sub *subscription) attach(ctx context.Context) (*consumer, error) {
-	c, r := sub.conn, sub.route
+func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, error) {
+	c := sub.conn
 	ctx, cancel := context.WithTimeout(ctx, c.settings.ConnectTimeout)
 	defer cancel()
 	s, err := c.consuming.get(ctx)
+	if err == nil {
+		err = acquire(ctx, sub.attaching)
+	}
 	if err != nil {
 		return nil, driver.Unavailable(err)
 	}
 
 	var cons *consumer
-	err = c.await(ctx, func() (err error) {
-		if c.settings.AutoCreate {
-			if err := c.declareQueue(s, r); err != nil {
-				return err
-			}
+	err = c.await(ctx, func() error {
+		defer func() { <-sub.attaching }()
+		r, err := sub.prepare(s, resuming)
+		if err == nil {
+			cons, err = startConsumer(s, r, sub.queue, sub.win.Size())
 		}
-		cons, err = startConsumer(s, r, sub.win.Size())
 		return err
 	}, func() {
 		// Left open, it would hold messages that no one reads.
@@ -113,71 +131,46 @@ func (sub *subscription) attach(ctx context.Context) (*consumer, error) {
 	return cons, nil
 }
 
-func startConsumer(s *session, r route, prefetch int) (*consumer, error) {
-	ch, err := s.Channel()
-	if err != nil {
-		return nil, err
-	}
-	cons := &consumer{ch: ch, closes: ch.NotifyClose(make(chan *amqp091.Error, 1))}
-	if err = ch.Qos(prefetch, 0, false); err == nil {
-		cfg := r.cfg.Consume
-		cons.deliveries, err = ch.Consume(r.queue, cfg.Consumer, false, cfg.Exclusive, false, false, cfg.Arguments)
-	}
-	if err != nil {
-		_ = ch.Close()
-		return nil, err
-	}
-	return cons, nil
-}
-
-// consume runs until the channel or ctx ends. A nack never reaches the broker:
-// the window redelivers, so no delivery limit is spent and no key is reordered.
-// Closing the channel requeues whatever is left.
-func (sub *subscription) consume(ctx context.Context, cons *consumer) error {
-	acks := newAcker(cons.ch, sub.win.Size())
-	sub.conn.background.Go(acks.run)
-
-	src := sub.win.Source(ctx)
-	for {
-		var d amqp091.Delivery
-		var open bool
-		select {
-		case d, open = <-cons.deliveries:
-		case <-src.Done():
+// prepare declares or checks the queue, and returns the route with the settings that it has.
+func (sub *subscription) prepare(s *session, resuming bool) (route, error) {
+	c, r := sub.conn, sub.route
+	switch {
+	case sub.isRescue() && resuming && c.settings.AutoCreate:
+		if err := r.declareRescue(s); !isRefusal(err) {
+			return r, err
 		}
-		if !open || src.Add(sub.item(d, acks)) != nil {
-			break
+		return r, nil
+	case sub.isRescue():
+		return r, nil
+	case !c.settings.AutoCreate:
+		return r.checkQueue(s)
+	}
+	declared, err := c.declareGroup(s, r)
+	if !resuming || !isRefusal(err) || errors.Is(err, errUnfitQueue) {
+		return declared, err
+	}
+	// A changed exchange or a revoked right is no reason to leave the queue's messages waiting.
+	sub.log.Error("cannot declare the RabbitMQ topology", "error", err)
+	return r.checkQueue(s)
+}
+
+// keepBound restores a group's exchanges and bindings at every heartbeat, until
+// ctx ends. The broker tells a consumer nothing when they are deleted.
+func (sub *subscription) keepBound(ctx context.Context, cons *consumer) {
+	c, r, s := sub.conn, cons.route, cons.session
+	for failing := false; backoff.Sleep(ctx, c.heartbeat); {
+		err := c.await(ctx, func() error {
+			if r.exchange != "" && hasCode(s.findExchange(r.exchange), amqp091.NotFound) {
+				sub.log.Warn("the topic's RabbitMQ exchange was deleted", "exchange", r.exchange)
+			}
+			if !c.settings.AutoCreate {
+				return nil
+			}
+			return r.rebind(s)
+		}, nil)
+		if isRefusal(err) && !failing {
+			sub.log.Error("cannot declare the RabbitMQ topology", "error", err)
 		}
+		failing = isRefusal(err)
 	}
-	src.Close()
-
-	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), sub.conn.settings.CloseTimeout)
-	defer cancel()
-	err := sub.conn.await(closing, func() error {
-		acks.flush()
-		return cons.ch.Close()
-	}, nil)
-	if err != nil {
-		return fmt.Errorf("close the channel: %w", err)
-	}
-	return nil
-}
-
-func (sub *subscription) item(d amqp091.Delivery, acks *acker) window.Item {
-	return window.Item{
-		Message:  sub.unmarshal(d),
-		Delivery: oncemill.Delivery{Topic: sub.route.topic, Partition: sub.route.queue, Offset: -1, Count: deliveryCount(d)},
-		Done:     acks.track(d.DeliveryTag),
-	}
-}
-
-// unmarshal never fails: a message that cannot be read would block the queue or
-// be lost, whereas a handler can park it.
-func (sub *subscription) unmarshal(d amqp091.Delivery) *message.Message {
-	msg, err := sub.route.cfg.Marshaler.Unmarshal(d)
-	if err != nil || msg == nil {
-		sub.log.Warn("the marshaler refused a message, which is delivered as it came", "error", err)
-		return decode(d)
-	}
-	return msg
 }

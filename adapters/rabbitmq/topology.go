@@ -2,80 +2,25 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/driver"
 )
 
-const (
-	// By default RabbitMQ 4 drops a message that was delivered 20 times, which
-	// restarts during a long outage of the database would reach.
-	deliveryLimitArg = "x-delivery-limit"
-	noDeliveryLimit  = -1
-
-	// maxShortString is AMQP's limit on names, header names and routing keys.
-	maxShortString = 255
-)
-
-var groupEscaper = strings.NewReplacer("%", "%25", ":", "%3A")
-
-// queueName is one to one, because its last colon is always the separator.
-func queueName(topic, group string) string { return topic + ":" + groupEscaper.Replace(group) }
-
-// checkName refuses what the broker would refuse, or would change: it strips
-// line breaks from names, which would merge two topics.
-func checkName(kind, name string) error {
-	var problem string
-	switch {
-	case len(name) > maxShortString:
-		problem = fmt.Sprintf("is %d bytes, the limit is %d", len(name), maxShortString)
-	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
-		problem = "must be UTF-8 with no control characters"
-	default:
-		return nil
-	}
-	return oncemill.Permanent(fmt.Errorf("the %s name %q %s", kind, name, problem))
-}
-
-// route is where one topic's messages go, and for a group, where they wait.
-type route struct {
-	cfg             amqp.Config
-	topic           string
-	exchange, queue string
-}
-
-func newRoute(cfg amqp.Config, topic string) (route, error) {
-	r := route{cfg: cfg, topic: topic, exchange: cfg.Exchange.GenerateName(topic)}
-	if strings.HasPrefix(topic, "amq.") {
-		return r, oncemill.Permanent(fmt.Errorf("the topic %q starts with amq., which RabbitMQ reserves", topic))
-	}
-	return r, checkName("exchange", r.exchange)
-}
-
-func (c *conn) groupRoute(topic, group string) (route, error) {
-	cfg, err := c.config(group)
-	if err != nil {
-		return route{}, err
-	}
-	// watermill-amqp would pass the queue's name.
-	bindingKey := cfg.QueueBind.GenerateRoutingKey(topic)
-	cfg.QueueBind.GenerateRoutingKey = func(string) string { return bindingKey }
-	r, err := newRoute(cfg, topic)
-	if err != nil {
-		return r, err
-	}
-	r.queue = cfg.Queue.GenerateName(topic)
-	return r, checkName("queue", r.queue)
-}
+// A group's queue is bound to its topic twice, and gets each message once:
+//
+//	orders ----------------------> orders:stock
+//	   \---> orders:%groups -------^
+//
+// Deleting an exchange deletes its bindings, and tells no consumer. If each group
+// bound itself again, the first would make publishing succeed while the others got
+// nothing. The groups exchange remembers them all, running or not, so one binding
+// brings them back together.
 
 func (c *conn) Declare(ctx context.Context, topic string, groups []string) error {
 	own, err := newRoute(c.publishConfig, topic)
@@ -94,10 +39,11 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 	}
 	return topologyError(c.await(ctx, func() error {
 		if len(routes) == 0 {
-			return s.withChannel(own.declareExchange)
+			_, err := own.declareExchange(s)
+			return err
 		}
 		for _, r := range routes {
-			if err := c.declareQueue(s, r); err != nil {
+			if _, err := c.declareGroup(s, r); err != nil {
 				return err
 			}
 		}
@@ -105,42 +51,127 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 	}, nil))
 }
 
-func (r route) declareExchange(ch *amqp091.Channel) error {
-	if r.exchange == "" {
-		return nil
+// declareGroup creates what a group lacks, and returns r with the settings that its queue has.
+func (c *conn) declareGroup(s *session, r route) (route, error) {
+	linked, err := r.declareExchange(s)
+	if err != nil {
+		return r, err
 	}
-	return r.cfg.TopologyBuilder.ExchangeDeclare(ch, r.exchange, r.cfg)
+	if r, err = c.declareQueue(s, r); err != nil {
+		return r, err
+	}
+	err = r.joinGroups(s, linked)
+	if hasCode(err, amqp091.AccessRefused) || hasCode(err, amqp091.PreconditionFailed) {
+		c.settings.Logger.Warn("cannot bind a RabbitMQ queue to its topic's groups exchange, so it would miss messages if the topic's exchange were deleted",
+			"queue", r.queue, "exchange", r.groupsExchange(), "error", err)
+		err = nil
+	}
+	if err == nil && r.hasRescue() {
+		// Without the rescue queue nothing is lost yet: the group's queue keeps what it cannot pass on.
+		if err := r.declareRescue(s); err != nil {
+			c.settings.Logger.Warn("cannot declare a RabbitMQ rescue queue", "queue", r.rescueQueue(), "error", err)
+		}
+	}
+	return r, err
 }
 
-func (c *conn) declareQueue(s *session, r route) error {
-	// RabbitMQ 3 has no default limit, and no value that means none.
-	if version, _ := s.Properties["version"].(string); strings.HasPrefix(version, "3.") &&
-		r.cfg.Queue.Arguments[deliveryLimitArg] == noDeliveryLimit {
-		r.cfg.Queue.Arguments = maps.Clone(r.cfg.Queue.Arguments)
-		delete(r.cfg.Queue.Arguments, deliveryLimitArg)
+// rebind restores the exchanges and bindings of a group that was declared.
+func (r route) rebind(s *session) error {
+	linked, err := r.declareExchange(s)
+	if err == nil {
+		err = r.build(s)
 	}
-	mismatch := s.withChannel(func(ch *amqp091.Channel) error {
+	if err != nil {
+		return err
+	}
+	if err := r.joinGroups(s, linked); !hasCode(err, amqp091.AccessRefused) { // declareGroup has said so
+		return err
+	}
+	return nil
+}
+
+// build declares the queue and the exchange, and binds them.
+func (r route) build(s *session) error {
+	return s.withChannel(func(ch *amqp091.Channel) error {
 		return r.cfg.TopologyBuilder.BuildTopology(ch, r.queue, r.exchange, r.cfg, watermill.NopLogger{})
 	})
-	if !hasCode(mismatch, amqp091.PreconditionFailed) {
-		return mismatch
-	}
+}
 
-	// A queue's arguments cannot change, and one that exists may hold messages.
-	err := s.withChannel(func(ch *amqp091.Channel) error {
-		if _, err := ch.QueueDeclarePassive(r.queue, false, false, false, false, nil); err != nil {
-			return mismatch
-		}
-		if err := r.declareExchange(ch); err != nil || r.exchange == "" {
-			return err
-		}
-		return ch.QueueBind(r.queue, r.cfg.QueueBind.GenerateRoutingKey(r.topic), r.exchange, false, r.cfg.QueueBind.Arguments)
-	})
-	if err == nil {
-		c.settings.Logger.Warn("using a RabbitMQ queue that exists with other arguments; check that it has no delivery limit",
-			"queue", r.queue, "difference", mismatch.Error())
+// groupsExchange is "" unless the topic's exchange is a fanout: only then does one binding pass on everything.
+func (r route) groupsExchange() string {
+	if r.exchange == "" || r.cfg.Exchange.Type != amqp091.ExchangeFanout {
+		return ""
 	}
-	return err
+	return withSuffix(r.exchange, groupsSuffix)
+}
+
+// declareExchange declares the topic's exchange, and reports whether it found a
+// groups exchange and bound it. That must come before any single queue is bound.
+func (r route) declareExchange(s *session) (linked bool, err error) {
+	if r.exchange == "" {
+		return false, nil
+	}
+	err = s.withChannel(func(ch *amqp091.Channel) error { return r.cfg.TopologyBuilder.ExchangeDeclare(ch, r.exchange, r.cfg) })
+	switch {
+	case hasCode(err, amqp091.PreconditionFailed):
+		// The groups that exist should get all that they can from it meanwhile.
+		_ = r.linkGroups(s, r.routingKey, "#")
+		return false, fmt.Errorf("the exchange %q exists with other settings: delete it, or give the same ones in rabbitmq.WithConfig: %w", r.exchange, err)
+	case err != nil:
+		return false, err
+	}
+	err = r.linkGroups(s, r.routingKey)
+	if hasCode(err, amqp091.NotFound) || hasCode(err, amqp091.AccessRefused) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// linkGroups binds the groups exchange to the topic's exchange.
+func (r route) linkGroups(s *session, keys ...string) error {
+	if r.groupsExchange() == "" {
+		return nil
+	}
+	return s.withChannel(func(ch *amqp091.Channel) (err error) {
+		for _, key := range keys {
+			err = errors.Join(err, ch.ExchangeBind(r.groupsExchange(), key, r.exchange, false, nil))
+		}
+		return err
+	})
+}
+
+// joinGroups binds the queue to the groups exchange, which the broker deletes with its last queue.
+func (r route) joinGroups(s *session, linked bool) error {
+	second := r
+	if second.exchange = r.groupsExchange(); second.exchange == "" {
+		return nil
+	}
+	second.cfg.Exchange = innerExchange(r.cfg.Exchange)
+	if err := second.build(s); err != nil || linked {
+		return err
+	}
+	return r.linkGroups(s, r.routingKey)
+}
+
+// innerExchange is the settings of an exchange that only the broker publishes to.
+func innerExchange(topic amqp.ExchangeConfig) amqp.ExchangeConfig {
+	return amqp.ExchangeConfig{GenerateName: topic.GenerateName, Type: amqp091.ExchangeFanout, Durable: true, AutoDeleted: true, Internal: true}
+}
+
+// restoreGroups is for a publisher that finds no group. It reports whether the
+// topic has groups after all, which are then bound again.
+func (r route) restoreGroups(s *session) bool {
+	if r.groupsExchange() == "" || s.findExchange(r.groupsExchange()) != nil {
+		return false
+	}
+	_, err := r.declareExchange(s)
+	return err == nil || hasCode(err, amqp091.PreconditionFailed)
+}
+
+func (s *session) findExchange(name string) error {
+	return s.withChannel(func(ch *amqp091.Channel) error {
+		return ch.ExchangeDeclarePassive(name, "", false, false, false, false, nil)
+	})
 }
 
 // withChannel gives fn a channel of its own, since any refusal closes it.
@@ -153,9 +184,13 @@ func (s *session) withChannel(fn func(*amqp091.Channel) error) error {
 	return fn(ch)
 }
 
-// topologyError tells an outage from a refusal that a person must look at.
+// isRefusal tells what a person must look at from an outage.
+func isRefusal(err error) bool {
+	return errors.Is(err, errUnfitQueue) || hasCode(err, amqp091.PreconditionFailed) || hasCode(err, amqp091.AccessRefused)
+}
+
 func topologyError(err error) error {
-	if hasCode(err, amqp091.PreconditionFailed) || hasCode(err, amqp091.AccessRefused) {
+	if isRefusal(err) {
 		return err
 	}
 	return driver.Unavailable(err)
