@@ -47,7 +47,7 @@ func (e *Engine) HistoryID(ctx context.Context) (int64, error) {
 		return h.id, h.err
 	}
 	// Others wait for the answer, so it must not depend on this caller's context.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastProbeLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeLimit)
 	defer cancel()
 	h.id, h.err = e.readHistory(ctx)
 	h.checked = time.Now()
