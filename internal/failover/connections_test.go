@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
@@ -88,7 +90,12 @@ func TestAClaimThatWaitsForALockIsLeftToWait(t *testing.T) {
 		_, err := s.store.Once(t.Context(), key("x"), func(ctx context.Context) error {
 			copyDone = background(func() error { _, err := s.once(t.Context(), "x"); return err })
 			testdb.Await(t, "the wait is logged", func() bool { return s.hasLogged("waiting for the database to answer") })
-			time.Sleep(2 * dbconn.Patience) // for the pool to draw its conclusion, which has no sign
+			e := (*engine.Engine)(s.store)
+			testdb.Await(t, "the server shows the wait", func() bool {
+				ages, visible, err := e.Dialect().(dialect.Networked).NewServer().Running(t.Context(), e.Pool())
+				require.NoError(t, err)
+				return visible && slices.ContainsFunc(ages, func(age time.Duration) bool { return age >= 2*dbconn.Patience })
+			})
 			return s.Effect(ctx, "x")
 		})
 		require.NoError(t, err)

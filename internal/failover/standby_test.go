@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/internal/testenv"
 	"github.com/oncemill/oncemill/middleware"
@@ -102,11 +104,8 @@ func promises(t *testing.T, s *service, round string, cache middleware.Cache) []
 			}
 		}, "effect_lease WHERE done = 1 AND biz_id = '" + round + "lease'"},
 		{"relay", func(ctx context.Context) error {
-			if s.Count("outbox_message") == 0 {
-				if err := s.enqueue(ctx, round); err != nil {
-					return err
-				}
-			}
+			produced := background(func() error { return s.enqueue(ctx, round) })
+			defer func() { <-produced }()
 			return s.relay(ctx)
 		}, "outbox_message"},
 	}
@@ -243,4 +242,21 @@ func TestNothingIsAckedThatASynchronousStandbyLacks(t *testing.T) {
 		require.NoError(t, redeliver(t.Context(), id))
 	}
 	assert.Equal(t, testdb.Once(append(acked, "c-guard", "d-guard", "e-guard")...), promoted.Ledger())
+}
+
+func TestAConfirmationIsSentOnlyIfNeededAndOnlyToTheSameServer(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := newService(db)
+		e := (*engine.Engine)(s.store)
+		conn := must(e.Pool().Acquire(t.Context()))
+		defer conn.Release()
+		server := e.Dialect().(dialect.Networked).NewServer()
+		_, receipt, err := server.Write(t.Context(), conn, "DELETE FROM ledger WHERE entry = ?", []any{[]byte("none")})
+		require.NoError(t, err)
+		receipt.Started++
+		require.NoError(t, server.Confirm(t.Context(), conn, receipt, ""), "there is no standby")
+		receipt.Settled = false
+		require.ErrorContains(t, server.Confirm(t.Context(), conn, receipt, ""), "another server")
+	}, testdb.Postgres)
 }
