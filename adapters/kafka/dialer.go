@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -17,6 +18,8 @@ type dialer struct {
 	watch *nodeWatch
 	// admit, if set, can refuse an address before anything is sent to it.
 	admit func(addr string) error
+	// received counts the bytes that its sockets have read.
+	received atomic.Int64
 }
 
 // newDialer goes through the proxy that sc names now, if any.
@@ -36,12 +39,12 @@ func newDialer(alive context.Context, sc *sarama.Config, watch *nodeWatch) *dial
 	return d
 }
 
-// configUntil returns the client's configuration for connections of the
-// caller's own, which close when ctx ends.
-func (d *dialer) configUntil(ctx context.Context, watch *nodeWatch) *sarama.Config {
-	sc := *d.sc
-	sc.Net.Proxy.Dialer = &dialer{alive: ctx, sc: &sc, dial: d.dial, watch: watch}
-	return &sc
+// until returns a dialer whose sockets close when ctx ends. Its sc is the
+// client's configuration, for connections of the caller's own.
+func (d *dialer) until(ctx context.Context, watch *nodeWatch) *dialer {
+	own := &dialer{alive: ctx, sc: new(*d.sc), dial: d.dial, watch: watch}
+	own.sc.Net.Proxy.Dialer = own
+	return own
 }
 
 func (d *dialer) Dial(network, addr string) (net.Conn, error) {
@@ -62,7 +65,7 @@ func (d *dialer) Dial(network, addr string) (net.Conn, error) {
 	}
 	ctx, end := context.WithCancel(d.alive)
 	unlink := context.AfterFunc(responsive, end)
-	s := &socket{suspect: suspect, end: func() { unlink(); end() }}
+	s := &socket{received: &d.received, suspect: suspect, end: func() { unlink(); end() }}
 
 	answered := s.await()
 	conn, err := d.dial(ctx, network, addr)
@@ -79,6 +82,7 @@ func (d *dialer) Dial(network, addr string) (net.Conn, error) {
 type socket struct {
 	net.Conn
 
+	received     *atomic.Int64
 	suspect, end func()
 	unwatch      func() bool
 }
@@ -104,7 +108,9 @@ func (s *socket) await() (over func()) {
 
 func (s *socket) Read(p []byte) (int, error) {
 	defer s.await()()
-	return s.Conn.Read(p)
+	n, err := s.Conn.Read(p)
+	s.received.Add(int64(n))
+	return n, err
 }
 
 func (s *socket) Write(p []byte) (int, error) {

@@ -120,7 +120,7 @@ func (c countedConn) Read(p []byte) (int, error) {
 
 func TestReadAheadIsBoundedInBytes(t *testing.T) {
 	t.Parallel()
-	// The window's 32 MiB and the read-ahead's 16, a fetch, and a record waiting on each partition.
+	// The window's 32 MiB, the read-ahead's 16, and a fetch.
 	const records, size, bound = 100, 1_000_000, 60 << 20
 	target, read := sharedTarget(t), &byteCounter{}
 	broker := target.Open(t, option("partitions", "16"))
@@ -144,6 +144,32 @@ func TestReadAheadIsBoundedInBytes(t *testing.T) {
 	assert.Len(t, adaptertest.FirstArrivals(t, messages, records), records)
 	require.NoError(t, reader.Close())
 	require.NoError(t, admin(t, target).DeleteTopic(topic))
+}
+
+// An interceptor sees each record as it is queued, so it can count what was read ahead.
+type unpackedCounter struct{ atomic.Int64 }
+
+func (c *unpackedCounter) OnConsume(rec *sarama.ConsumerMessage) { c.Add(int64(len(rec.Value))) }
+
+func TestReadAheadCountsUnpackedBytes(t *testing.T) {
+	t.Parallel()
+	const records, size, bound = 100, 1_000_000, 70 << 20
+	target, read := sharedTarget(t), &unpackedCounter{}
+	target.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) {
+		sc.Producer.Compression, sc.Consumer.Interceptors = sarama.CompressionZSTD, []sarama.ConsumerInterceptor{read}
+	}))
+	broker := target.Open(t, onePartition)
+	topic, payload := adaptertest.Topic(t, broker), make([]byte, size)
+	for i := range records {
+		require.NoError(t, broker.Publisher().Publish(topic, message.NewMessage(strconv.Itoa(i), payload)))
+	}
+	messages := adaptertest.Subscribe(t, broker, topic, testenv.Name("group"))
+	for acked := range int64(records) {
+		msg := adaptertest.Next(t, messages)
+		require.Less(t, read.Load()-acked*size, int64(bound))
+		msg.Ack()
+	}
+	assert.EqualValues(t, records*size, read.Load())
 }
 
 // A topic's compression.type makes the broker pack each batch, with the code of the Java client.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -14,8 +15,6 @@ const (
 	// records are queued, unless it has just told. An idle fetcher asks less often.
 	recheckBusy = 100 * time.Millisecond
 	recheckIdle = 2 * time.Second
-	// firstFetchBytes is small, because it is not yet known how far the records unpack.
-	firstFetchBytes = 64 << 10
 )
 
 // cursor is how far a partition has been fetched.
@@ -38,19 +37,24 @@ type cursor struct {
 type fetcher struct {
 	reader *reader
 	leader leader
+	// received counts the bytes from the leader. sarama does not tell the packed size of a batch.
+	received *atomic.Int64
 	// wake is signalled when a partition may have come, or gained room.
 	wake chan struct{}
 
-	// maxBytes limits the next fetch, before unpacking.
+	// maxBytes limits the next fetch, before unpacking. It starts at one batch,
+	// because it is not yet known how far the records unpack.
 	maxBytes int
 	// described is when the leader last told the topic's id.
 	described time.Time
 }
 
-func newFetcher(r *reader, addr string) *fetcher {
+// newFetcher makes a fetcher whose connection closes when ctx ends.
+func newFetcher(ctx context.Context, r *reader, addr string) *fetcher {
+	own := r.member.link.dialer.until(ctx, r.member.conn.cfg.nodes)
 	return &fetcher{
-		reader: r, leader: leader{broker: sarama.NewBroker(addr), sc: r.sc, topic: r.member.topic},
-		wake: make(chan struct{}, 1), maxBytes: min(firstFetchBytes, int(r.sc.Consumer.Fetch.MaxBytes)),
+		reader: r, leader: leader{broker: sarama.NewBroker(addr), sc: own.sc, topic: r.member.topic},
+		received: &own.received, wake: make(chan struct{}, 1), maxBytes: 1,
 	}
 }
 
@@ -105,7 +109,9 @@ func (f *fetcher) step(partitions []*partition, wait time.Duration) (progress bo
 	for _, p := range partitions {
 		request.AddBlock(f.leader.topic, p.id, p.cursor.offset, f.reader.sc.Consumer.Fetch.Default, p.cursor.leaderEpoch)
 	}
+	before := f.received.Load()
 	blocks, err := f.leader.fetch(request)
+	packed := f.received.Load() - before
 	if err != nil {
 		return false, err
 	}
@@ -133,7 +139,7 @@ func (f *fetcher) step(partitions []*partition, wait time.Duration) (progress bo
 			f.noteOpenTransaction(p, block)
 		}
 	}
-	f.resize(size)
+	f.resize(packed, int64(size))
 	return progress, nil
 }
 
@@ -157,10 +163,9 @@ func (f *fetcher) queue(p *partition, got fetched) (size int) {
 }
 
 // resize aims at fetches that unpack to Fetch.MaxBytes, however well they are compressed.
-func (f *fetcher) resize(unpacked int) {
-	if target := int(f.reader.sc.Consumer.Fetch.MaxBytes); unpacked > f.maxBytes/2 {
-		fitting := int64(f.maxBytes) * int64(target) / int64(unpacked)
-		f.maxBytes = int(max(1, min(fitting, 4*int64(f.maxBytes), int64(target))))
+func (f *fetcher) resize(packed, unpacked int64) {
+	if target := int64(f.reader.sc.Consumer.Fetch.MaxBytes); unpacked > 0 {
+		f.maxBytes = int(max(1, min(target, target*packed/unpacked)))
 	}
 }
 

@@ -44,7 +44,7 @@ func (g *generation) Setup(session sarama.ConsumerGroupSession) error {
 	if err != nil {
 		return fmt.Errorf("read the group's offsets: %w", err)
 	}
-	r := newReader(session.Context(), g.member, positions, g.end)
+	r := newReader(g.member, positions, g.end)
 	g.work.Go(func() { r.run(session.Context()) })
 	for _, p := range r.partitions {
 		g.work.Go(func() {

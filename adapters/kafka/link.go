@@ -70,7 +70,7 @@ func (l *link) close() {
 // cluster. Call it before the link is used.
 func (l *link) stayInOneCluster() {
 	var first atomic.Pointer[string]
-	sc := l.dialer.configUntil(l.dialer.alive, l.dialer.watch)
+	sc := l.dialer.until(l.dialer.alive, l.dialer.watch).sc
 	l.dialer.admit = func(addr string) error {
 		broker := sarama.NewBroker(addr)
 		if err := broker.Open(sc); err != nil {

@@ -117,7 +117,7 @@ func (w *nodeWatch) probeUntilItAnswers(addr string, n *node, via *dialer) {
 func (w *nodeWatch) isSilent(addr string, via *dialer) bool {
 	ctx, cancel := context.WithTimeout(w.alive, probeTimeout)
 	defer cancel()
-	sc := via.configUntil(ctx, nil)
+	sc := via.until(ctx, nil).sc
 	// A node tells its versions to anyone, as part of connecting.
 	sc.ApiVersionsRequest, sc.Net.SASL.Enable = true, false
 	broker := sarama.NewBroker(addr)

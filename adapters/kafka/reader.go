@@ -29,8 +29,7 @@ const (
 // it reads on. If the position has to go back after records were queued, the
 // generation ends. The next one finds the same fault in the committed position.
 type reader struct {
-	member *member
-	// sc is for the fetchers' connections, which close when the generation ends.
+	member     *member
 	sc         *sarama.Config
 	partitions []*partition
 	// restart ends the generation.
@@ -84,9 +83,9 @@ func (r record) size() int {
 	return size
 }
 
-func newReader(ctx context.Context, m *member, positions map[int32]position, restart func()) *reader {
+func newReader(m *member, positions map[int32]position, restart func()) *reader {
 	r := &reader{
-		member: m, sc: m.link.dialer.configUntil(ctx, m.conn.cfg.nodes), restart: restart,
+		member: m, sc: m.link.Config(), restart: restart,
 		unplaced: make(chan struct{}, 1), fetchers: map[string]*fetcher{},
 	}
 	for id, at := range positions {
@@ -100,7 +99,7 @@ func (r *reader) run(ctx context.Context) {
 	var fetching sync.WaitGroup
 	defer fetching.Wait()
 	for {
-		for _, f := range r.place() {
+		for _, f := range r.place(ctx) {
 			fetching.Go(func() { f.run(ctx) })
 		}
 		select {
@@ -117,7 +116,7 @@ func (r *reader) run(ctx context.Context) {
 }
 
 // place gives each partition that has no fetcher to that of its leader, and returns the new fetchers.
-func (r *reader) place() (fresh []*fetcher) {
+func (r *reader) place(ctx context.Context) (fresh []*fetcher) {
 	link, topic := r.member.link, r.member.topic
 	r.member.conn.cfg.nodes.sawNodes(len(link.Brokers()))
 	// Asking for a leader that is missing would cost a refresh each time.
@@ -142,7 +141,7 @@ func (r *reader) place() (fresh []*fetcher) {
 			signal(r.unplaced)
 			continue
 		case r.fetchers[addr] == nil:
-			r.fetchers[addr] = newFetcher(r, addr)
+			r.fetchers[addr] = newFetcher(ctx, r, addr)
 			fresh = append(fresh, r.fetchers[addr])
 		}
 		p.fetcher = r.fetchers[addr]
