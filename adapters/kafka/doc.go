@@ -12,7 +12,7 @@
 //
 //	sasl_mechanism      scram-sha-512 (default), scram-sha-256 or plain; used with a username
 //	partitions          of a topic that the adapter creates; default: the broker's
-//	replication_factor  the same
+//	replication_factor  of such a topic; default: 3, or as many as the cluster has nodes
 //	max_message_bytes   the largest record and batch; default 1048576
 //	session_timeout     how long a dead member keeps its partitions; default 10s
 //	commit_interval     how often acked offsets are committed; default 1s
@@ -23,4 +23,5 @@
 // sarama, the client beneath it, because the stock publisher sends one record
 // per round trip and ignores contexts, and the stock subscriber holds one
 // message per partition and stalls a rebalance while that message is nacked.
+// sarama runs the group, but the adapter makes the fetch requests: reader.go says why.
 package kafka
