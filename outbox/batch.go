@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // batch is the rows of one lease.
@@ -21,6 +23,8 @@ type batch struct {
 	// leased is from before the lease began, so it ends no sooner than we think.
 	leased time.Time
 	lanes  []lane
+	// asideAtLease is the keys under which rows were set aside, read after the lease began.
+	asideAtLease map[string]bool
 }
 
 // deliver publishes and settles each topic on its own, so that one which hangs
@@ -31,7 +35,7 @@ func (b *batch) deliver() {
 	var wg sync.WaitGroup
 	for _, lanes := range byTopic(b.lanes) {
 		wg.Go(func() {
-			t := &tally{batch: b}
+			t := &tally{batch: b, asideKeys: maps.Clone(b.asideAtLease)}
 			t.publish(ctx, lanes)
 			t.settle()
 		})
@@ -48,7 +52,7 @@ func (t *tally) publish(ctx context.Context, lanes []lane) {
 			break
 		}
 		var wg sync.WaitGroup
-		for topic, group := range byTopic(lanes) {
+		for topic, group := range byTopic(t.followAside(lanes)) {
 			for chunk := range slices.Chunk(group, (len(group)-1)/r.cfg.Concurrency+1) {
 				wg.Go(func() { t.publishHeads(ctx, topic, chunk) })
 			}
@@ -73,6 +77,8 @@ func (t *tally) publishHeads(ctx context.Context, topic string, lanes []lane) {
 		t.confirmed(lanes, msgs, time.Since(start))
 	case errors.Is(err, errNotTried):
 		t.skipped(lanes)
+	case errors.Is(err, wire.ErrNoGroup):
+		t.noGroup(lanes, err)
 	case len(lanes) == 1 || isOutage(err):
 		t.failed(lanes, err)
 	default:

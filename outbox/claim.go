@@ -44,6 +44,10 @@ func (r *relayRun) claim() (b *batch, more bool, err error) {
 	if err != nil || len(rows) == 0 {
 		return nil, true, err
 	}
+	aside, err := table.AsideKeys(ctx)
+	if err != nil {
+		return nil, true, err
+	}
 	lanes, blocked := formLanes(rows, c.after)
-	return &batch{run: r, lease: lease, leased: leased, lanes: lanes}, more, lease.Hold(ctx, blocked)
+	return &batch{run: r, lease: lease, leased: leased, lanes: lanes, asideAtLease: aside}, more, lease.Hold(ctx, blocked)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 const (
@@ -97,6 +98,11 @@ func (h *health) failed(row *outboxdb.Row, err error, now time.Time) verdict {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t := h.topic(row.Topic)
+	if errors.Is(err, wire.ErrNoGroup) {
+		// The topic is not paused: its new rows hold up their keys until they are set aside.
+		t.outages++
+		return verdict{failures: t.outages}
+	}
 	t.streak++
 	if errors.Is(err, context.DeadlineExceeded) {
 		h.batch = max(h.batch/2, 1)

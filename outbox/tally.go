@@ -22,6 +22,8 @@ type tally struct {
 	done     []int64
 	untried  []int64
 	failures []failure
+	// asideKeys is the keys under which rows are known to be set aside.
+	asideKeys map[string]bool
 }
 
 type failure struct {
@@ -39,6 +41,13 @@ func (t *tally) confirmed(lanes []lane, msgs []*message.Message, took time.Durat
 	defer t.mu.Unlock()
 	for _, l := range lanes {
 		t.done = append(t.done, l[0].ID)
+	}
+	t.advance(lanes)
+}
+
+// advance queues what follows the first row of each lane. t.mu must be held.
+func (t *tally) advance(lanes []lane) {
+	for _, l := range lanes {
 		if len(l) > 1 {
 			t.next = append(t.next, l[1:])
 		}

@@ -60,7 +60,11 @@ func (r *Row) Message() (*message.Message, error) {
 	var err error
 	msg.Metadata, err = wire.DecodeMetadata(r.Metadata)
 	if msg.Metadata[wire.MetadataReplay] == "" {
-		wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, r.Key)
+		key := r.Key
+		if r.IsAside() {
+			key = "" // its own key, if it had one, is in the metadata
+		}
+		wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, key)
 	}
 	return msg, err
 }
