@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
+	modernc "modernc.org/sqlite"
 
 	"github.com/oncemill/oncemill/oncetest"
 	"github.com/oncemill/oncemill/store/sqlite"
@@ -18,6 +19,7 @@ import (
 func TestBesideGlebarezSQLite(t *testing.T) {
 	kit, stock := shop(t, oncetest.Config{})
 	kit.CheckConsumer(deductStock, order("A-1"), stock)
+	assert.IsType(t, &modernc.Driver{}, kit.DB().Driver())
 
 	theirs, err := gorm.Open(gormsqlite.Open(filepath.Join(t.TempDir(), "theirs.db") + "?_pragma=journal_mode(WAL)&_txlock=immediate"))
 	require.NoError(t, err)

@@ -49,7 +49,7 @@ func (a audit) report(out io.Writer, submitted int, c *counts, took time.Duratio
 	line("submissions", submitted)
 	line("applied", c.of(oncemill.EventApplied))
 	line("duplicates skipped", c.of(oncemill.EventDuplicate))
-	line("repeats with other content skipped", c.of(oncemill.EventMismatch))
+	line("repeats with other content kept", c.of(oncemill.EventMismatch))
 	line("failures rolled back and retried", c.of(oncemill.EventRetried))
 	text.WriteString("In the database\n")
 	line("distinct orders", a.orders)

@@ -26,7 +26,7 @@ func (c *counts) observe(_ context.Context, e oncemill.Event) {
 	defer c.mu.Unlock()
 	c.events[e.Kind] += e.Count
 	switch e.Kind {
-	case oncemill.EventApplied, oncemill.EventDuplicate, oncemill.EventMismatch, oncemill.EventParked, oncemill.EventPublishParked:
+	case oncemill.EventApplied, oncemill.EventDuplicate, oncemill.EventParked, oncemill.EventPublishParked:
 		delete(c.outstanding, e.Message.UUID)
 		c.lastSettled = time.Now()
 	}

@@ -104,7 +104,14 @@ func parseArgs(args []string, stderr io.Writer) (options, error) {
 	if o.command = flags.Arg(0); err == nil && o.command != "" {
 		err = flags.Parse(flags.Args()[1:])
 	}
-	o.broker = cmp.Or(o.broker, os.Getenv("ONCEMILL_BROKER_URL"), "memory://")
+	// -broker "$UNSET" must not pass for a wish to use memory.
+	fallback := "memory://"
+	flags.Visit(func(f *flag.Flag) {
+		if f.Name == "broker" {
+			fallback = ""
+		}
+	})
+	o.broker = cmp.Or(o.broker, os.Getenv("ONCEMILL_BROKER_URL"), fallback)
 	o.db = cmp.Or(o.db, os.Getenv("ONCEMILL_DATABASE_URL"))
 	switch {
 	case errors.Is(err, flag.ErrHelp):
@@ -115,6 +122,8 @@ func parseArgs(args []string, stderr io.Writer) (options, error) {
 		return o, fmt.Errorf("the only argument besides flags is one of produce, relay and consume: %w", errUsage)
 	case o.count < 0 || o.count > maxOrders:
 		return o, fmt.Errorf("-n must be from 0 to %d: %w", maxOrders, errUsage)
+	case o.broker == "":
+		return o, fmt.Errorf("-broker is empty: give a URL, or memory:// for the broker in this process: %w", errUsage)
 	case o.topic == "":
 		return o, fmt.Errorf("-topic is empty: %w", errUsage)
 	case o.command != "" && o.db == "":

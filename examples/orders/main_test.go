@@ -154,6 +154,20 @@ func TestOrdersAreReadAsDataToolsExportThem(t *testing.T) {
 	}
 }
 
+func TestARepeatWithOtherContentIsKept(t *testing.T) {
+	out, err := orders(t.Context(), "-broker", "memory://", "-db", "sqlite:"+filepath.Join(t.TempDir(), "shop.db"), "-orders",
+		file(t, `{"bizId": "A", "sku": "tea", "qty": 1}`+"\n"+`{"bizId": "A", "sku": "tea", "qty": 5}`))
+	require.NoError(t, err)
+	require.Contains(t, out, "applied 1 duplicates skipped 0 repeats with other content kept 1")
+	require.Contains(t, out, "parked 1")
+}
+
+func TestAnEmptyBrokerFlagIsNotMemory(t *testing.T) {
+	t.Setenv("ONCEMILL_BROKER_URL", "")
+	_, err := orders(t.Context(), "-broker", "", "-n", "1")
+	require.ErrorContains(t, err, "-broker is empty")
+}
+
 func TestAnEmptyFileIsNoSuccess(t *testing.T) {
 	_, err := orders(t.Context(), "-orders", file(t, "\n"))
 	require.ErrorContains(t, err, "holds no orders")
