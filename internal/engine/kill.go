@@ -23,7 +23,7 @@ func (t *Tx) killWhenAbandoned() error {
 	}
 	t.killer.label = label
 	t.killer.done = make(chan struct{})
-	stop := context.AfterFunc(t.ctx, t.kill)
+	stop := context.AfterFunc(t.ctx, func() { t.kill(context.Cause(t.ctx)) })
 	t.killer.callOff = sync.OnceValue(stop)
 	return nil
 }
@@ -43,15 +43,15 @@ type killer struct {
 func (t *Tx) spareSession() bool { return t.killer.callOff == nil || t.killer.callOff() }
 
 // killAfterAll starts a kill that had been called off.
-func (t *Tx) killAfterAll() {
+func (t *Tx) killAfterAll(cause error) {
 	if t.killer.late = t.killer.done != nil; t.killer.late {
-		go t.kill()
+		go t.kill(cause)
 	}
 }
 
-func (t *Tx) kill() {
+func (t *Tx) kill(cause error) {
 	defer close(t.killer.done)
-	e, cause := t.engine, context.Cause(t.ctx)
+	e := t.engine
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), 4*probeLimit) // long enough to get past silent connections
 	defer cancel()
 	switch killed, err := e.server.Kill(ctx, e.pool, t.killer.label); {

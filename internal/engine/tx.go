@@ -118,7 +118,7 @@ func (t *Tx) commit() error {
 	}
 	if err := t.tx.Commit(t.ctx); err != nil {
 		if t.tainted = true; errors.Is(err, dbconn.ErrSilent) {
-			t.killAfterAll() // the COMMIT may never have arrived
+			t.killAfterAll(err) // the COMMIT may never have arrived
 		}
 		return err
 	}

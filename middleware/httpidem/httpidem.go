@@ -20,6 +20,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/expiry"
+	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -85,6 +86,9 @@ func New(st *store.Store, cfg Config) (*Guard, error) {
 	cfg.Retention, cfg.Timeout = cmp.Or(cfg.Retention, 24*time.Hour), cmp.Or(cfg.Timeout, 30*time.Second)
 	cfg.MaxRequestBytes, cfg.MaxResponseBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20), cmp.Or(cfg.MaxResponseBytes, 1<<20)
 	e := (*engine.Engine)(st)
+	if err := e.Layout().Allows(schema.Responding); err != nil {
+		return nil, fmt.Errorf("httpidem: %w", err)
+	}
 	table := e.Layout().Responses()
 	g := &Guard{engine: e, cfg: cfg, entries: entries{e, table, cfg.Retention.Milliseconds()}, sweeper: expiry.New(e, table)}
 	return g, nil

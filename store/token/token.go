@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/expiry"
+	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/internal/tokens"
 	"github.com/oncemill/oncemill/store"
 )
@@ -48,6 +49,9 @@ func New(st *store.Store, cfg Config) (*Issuer, error) {
 		return nil, fmt.Errorf("token: %w", err)
 	}
 	e := (*engine.Engine)(st)
+	if err := e.Layout().Allows(schema.Issuing); err != nil {
+		return nil, fmt.Errorf("token: %w", err)
+	}
 	table := e.Layout().Tokens()
 	return &Issuer{engine: e, table: table, ttl: ttl, sweeper: expiry.New(e, table)}, nil
 }
