@@ -104,17 +104,27 @@ func TestEveryGroupOutlivesADeletedExchange(t *testing.T) {
 // No publisher of ours is there to notice.
 func TestASubscriptionRestoresItsExchange(t *testing.T) {
 	t.Parallel()
-	target, log := shared(t), &logs{}
-	broker := target.Open(t, heartbeat("2s"), log.attach)
+	target := shared(t)
+	broker := target.Open(t, heartbeat("2s"))
 	topic := adaptertest.Topic(t, broker, "g")
 	messages := adaptertest.Subscribe(t, broker, topic, "g")
 	ch := rawChannel(t, target.URL)
 	require.NoError(t, ch.ExchangeDelete(topic+":%groups", false, false))
 	require.NoError(t, ch.ExchangeDelete(topic, false, false))
-	log.await(t, "exchange was deleted")
 
 	adaptertest.PublishEventually(t, target.Open(t, noAutoCreate), topic, adaptertest.Keyed("after", "k"))
 	assert.Equal(t, "after", adaptertest.Receive(t, messages).UUID)
+}
+
+func TestASubscriptionThatMayCreateNothingReportsADeletedExchange(t *testing.T) {
+	t.Parallel()
+	target, log := shared(t), &logs{}
+	broker := target.Open(t, heartbeat("2s"), noAutoCreate, log.attach)
+	topic := adaptertest.Topic(t, broker, "g")
+	adaptertest.Subscribe(t, broker, topic, "g")
+	require.NoError(t, rawChannel(t, target.URL).ExchangeDelete(topic, false, false))
+	log.await(t, "exchange was deleted")
+	require.ErrorIs(t, broker.Publisher().Publish(topic, adaptertest.Keyed("A-1", "k")), oncemill.ErrUnavailable)
 }
 
 func TestAChangedExchangeTypeStopsNoRunningGroup(t *testing.T) {

@@ -19,7 +19,8 @@ import (
 // maxWave is the most messages that wait for their confirms on one channel.
 const maxWave = 512
 
-// answerTime is how long a send must go unanswered before its caller's giving up says anything about the broker.
+// answerTime is how long the broker may take over a call before we suspect it.
+// A caller that gives up sooner was only impatient.
 const answerTime = time.Second
 
 // wave is a run of messages that are sent together and confirmed together.
@@ -34,6 +35,7 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 }
 
 func (c *conn) publish(ctx context.Context, topic string, msgs []*message.Message) error {
+	overdue := time.After(answerTime)
 	r, err := newRoute(c.publishConfig, topic)
 	if err != nil {
 		return err
@@ -58,7 +60,7 @@ func (c *conn) publish(ctx context.Context, topic string, msgs []*message.Messag
 
 	leave, err := s.channels.enter(ctx, topic)
 	if err == nil {
-		overdue, answered := time.After(answerTime), make(chan struct{})
+		answered := make(chan struct{})
 		err = c.await(ctx, func() error {
 			defer close(answered)
 			defer leave()
