@@ -133,10 +133,10 @@ func TestRocketMQARefundThatOnlyTheTagTellsApartIsKept(t *testing.T) {
 			r := newRocketRig(t, c.how, map[string]string{"queues": "1"})
 			const body = `{"bizId": "A-1"}`
 			tagged := func(tag string) note { return note{Headers: headers{c.header: tag, "key": "A-1"}, Body: body} }
-			r.guarded(t, tagged("PAID"), tagged("PAID"), tagged("REFUNDED"))
+			// They share a key, so the last is not handled until the refund is kept.
+			r.guarded(t, tagged("PAID"), tagged("REFUNDED"), tagged("PAID"))
 			assert.Equal(t, testdb.Once(body), r.db.Ledger())
-			testdb.Await(t, "the refund is kept", func() bool { return r.db.Count("dead_letter") > 0 })
-			assert.Equal(t, 1, r.db.Count("dead_letter"), "a true repeat is skipped")
+			assert.Equal(t, 1, r.db.Count("dead_letter"), "the refund is kept, and the true repeat is skipped")
 		})
 	}
 }
