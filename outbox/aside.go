@@ -1,8 +1,6 @@
 package outbox
 
 import (
-	"context"
-
 	"github.com/oncemill/oncemill/internal/outboxdb"
 )
 
@@ -46,8 +44,7 @@ func (t *tally) followAside(lanes []lane) (others []lane) {
 // setAside moves the first row of each lane. The rest of a lane goes on only
 // once the table has that change, as it does only once the broker has a row.
 func (t *tally) setAside(lanes []lane) {
-	ctx, cancel := context.WithTimeout(t.run.recording, statementLimit)
-	defer cancel()
+	ctx := t.run.recording
 	byKey := map[string][]lane{}
 	for _, l := range lanes {
 		key := l[0].AsideKey()

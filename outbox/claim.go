@@ -1,19 +1,14 @@
 package outbox
 
 import (
-	"context"
 	"slices"
 	"time"
 )
 
-// statementLimit is how long the relay waits for the database.
-const statementLimit = time.Minute
-
 // claim leases the next batch, if there is one. more reports that another
 // round is likely to find work at once.
 func (r *relayRun) claim() (b *batch, more bool, err error) {
-	ctx, cancel := context.WithTimeout(r.recording, statementLimit)
-	defer cancel()
+	ctx := r.recording
 	table := r.box.table
 	maxRows, paused := r.health.limits(time.Now())
 

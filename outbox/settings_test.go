@@ -106,7 +106,7 @@ func TestCommonSettingsWork(t *testing.T) {
 			{"timezone=Pacific/Kiritimati", "DateStyle=German", "IntervalStyle=sql_standard", "default_transaction_isolation=serializable"},
 			{"timezone=Pacific/Pago_Pago", "standard_conforming_strings=off", "client_encoding=LATIN1", "array_nulls=off", "transform_null_equals=on"},
 			{"default_query_exec_mode=simple_protocol"},
-			{"default_query_exec_mode=exec"},
+			{"default_query_exec_mode=exec", "synchronous_commit=off"},
 		},
 	}
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
@@ -125,7 +125,7 @@ func TestUnsafeSettingsAreRefusedByName(t *testing.T) {
 	settings := map[string][]string{
 		"mysql":    append([]string{"binlog_format=STATEMENT", "transaction_isolation='READ-UNCOMMITTED'"}, both...),
 		"mariadb":  append([]string{"tx_isolation='READ-UNCOMMITTED'", "sql_mode=ORACLE"}, both...),
-		"postgres": {"bytea_output=escape", "synchronous_commit=off"},
+		"postgres": {"bytea_output=escape"},
 	}
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		db.Store(store.Config{})

@@ -82,8 +82,7 @@ func (t *tally) observe(e oncemill.Event, row *outboxdb.Row) {
 
 // settle may fail without harm: the lease runs out, and the rows go again.
 func (t *tally) settle() {
-	ctx, cancel := context.WithTimeout(t.run.recording, statementLimit)
-	defer cancel()
+	ctx := t.run.recording
 	if err := errors.Join(t.lease.Done(ctx, t.done), t.settleFailures(ctx), t.lease.Hold(ctx, t.untried)); err != nil {
 		t.run.box.engine.Logger().WarnContext(ctx, "relay cannot update the outbox, so some messages may be sent again", "error", err)
 	}

@@ -42,7 +42,7 @@ func Name(url string) (string, error) {
 	case "mysql":
 		return "mysql", nil
 	}
-	return "", fmt.Errorf("unknown database scheme %q: %s", match[1], choices)
+	return "", fmt.Errorf("unknown database scheme %.80q: %s", match[1], choices)
 }
 
 // Open returns a pool, not yet connected, and its dialect.

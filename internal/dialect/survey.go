@@ -23,6 +23,8 @@ type Settings struct {
 	Faults []string
 	// MaxPacket is the size of the largest statement, or 0 for no limit worth checking.
 	MaxPacket int
+	// WritesMeta is set if [Server.Confirm] changes a row of the meta table.
+	WritesMeta bool
 }
 
 // Wanted is what the store's statements take for granted of one table.

@@ -85,9 +85,9 @@ func (r *Report) Store(ctx context.Context, db Database) {
 		return
 	}
 	r.durability(ctx, db)
-	r.settings(ctx, db)
+	server := r.settings(ctx, db)
 	if layout, ok := r.schema(ctx, db); ok {
-		r.site(ctx, db, layout)
+		r.site(ctx, db, layout, server)
 		r.backlog(ctx, db, layout)
 	}
 }

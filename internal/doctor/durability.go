@@ -17,7 +17,7 @@ const forgets = ", so a crash can undo a commit whose message was already acked"
 var settings = map[string][]setting{
 	"postgres": {
 		{Fail, "current_setting('fsync') = 'off'", "fsync is off" + forgets, "set fsync = on"},
-		{Fail, "current_setting('synchronous_commit') = 'off'", "synchronous_commit is off" + forgets, "set synchronous_commit = on, for the server, the role and the URL"},
+		{Fail, "current_setting('synchronous_commit') = 'off'", "synchronous_commit is off, so a crash can undo a producer's own transaction and its messages", "set synchronous_commit = on, for the server, the role and the URL"},
 		{Warn, "current_setting('full_page_writes') = 'off'", "full_page_writes is off, so a power cut can corrupt a page", "set full_page_writes = on, unless the file system never tears a write"},
 		{Warn, "current_setting('transaction_read_only') = 'on'", "the connection is read-only, as on a replica", "point services, the relay and commands that write at the primary"},
 	},

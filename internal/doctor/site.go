@@ -11,19 +11,20 @@ import (
 )
 
 // settings reports what start-up refuses of the server.
-func (r *Report) settings(ctx context.Context, db Database) {
+func (r *Report) settings(ctx context.Context, db Database) (server dialect.Settings) {
 	layout, err := schema.NewLayout(db.Prefix, 1)
 	if err == nil {
-		_, err = schema.CheckServer(ctx, db.Pool, db.Dialect, layout)
+		server, err = schema.CheckServer(ctx, db.Pool, db.Dialect, layout)
 	}
 	if err == nil {
-		return
+		return server
 	}
 	for fault := range strings.SplitSeq(err.Error(), "\n") {
 		if name, _, _ := strings.Cut(fault, " "); !r.names(name) {
 			r.addFault(Fail, "settings", fault)
 		}
 	}
+	return server
 }
 
 // names reports whether the durability check has already failed on a setting.
@@ -34,8 +35,8 @@ func (r *Report) names(setting string) bool {
 }
 
 // site reports what has been done to the tables, and what this user may not do to them.
-func (r *Report) site(ctx context.Context, db Database, layout schema.Layout) {
-	layout, err := schema.Survey(ctx, db.Pool, db.Dialect, layout)
+func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, server dialect.Settings) {
+	layout, err := schema.Survey(ctx, db.Pool, db.Dialect, layout, server)
 	if err != nil {
 		r.unfinished("tables", err)
 		return

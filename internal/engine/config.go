@@ -47,9 +47,8 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts options
 	if err != nil {
 		return nil, err
 	}
-	if e.opts.Layout, err = schema.Survey(ctx, pool, d, opts.Layout); err != nil {
+	if e.opts.Layout, err = schema.Survey(ctx, pool, d, opts.Layout, server); err != nil {
 		return nil, err
 	}
-	e.opts.Layout.Site.MaxPacket = server.MaxPacket
 	return e, e.opts.Layout.CheckInserts()
 }

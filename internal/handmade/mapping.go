@@ -125,8 +125,9 @@ func (r *reader) key(values []any) (key oncemill.Key, wanted bool, err error) {
 	if r.TimeColumn != "" {
 		if ms := get(r.TimeColumn); ms != "" {
 			var parseErr error
-			key.ExecuteTime, parseErr = strconv.ParseInt(ms, 10, 64)
-			err = errors.Join(err, parseErr)
+			if key.ExecuteTime, parseErr = strconv.ParseInt(ms, 10, 64); parseErr != nil {
+				err = errors.Join(err, fmt.Errorf("the time %.80q is not a whole number of milliseconds", ms))
+			}
 		}
 	}
 	if err == nil {

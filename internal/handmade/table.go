@@ -38,7 +38,7 @@ func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, name, idColu
 		return nil, err
 	}
 	if len(shape.Columns) == 0 {
-		return nil, fmt.Errorf("there is no table %s", name)
+		return nil, fmt.Errorf("there is no table %.80s", name)
 	}
 	t := &Table{pool: pool, dialect: d, name: name, shape: shape}
 	t.id, err = t.column(cmp.Or(idColumn, "biz_id"), "--id-column")

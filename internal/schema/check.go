@@ -43,6 +43,16 @@ func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 		if len(table.Columns) == 0 && !mustExist {
 			continue
 		}
+		if len(table.Columns) == 0 {
+			// MySQL hides a table from a user with no right on it, who may well never use it.
+			hidden, err := d.(dialect.Surveyor).Survey(ctx, q, []dialect.Wanted{{Name: want.name}})
+			if err != nil {
+				return err
+			}
+			if slices.Contains(hidden[want.name].Denied, dialect.Select) {
+				continue
+			}
+		}
 		for _, fault := range want.faults(table) {
 			errs = append(errs, fmt.Errorf("table %s: %s", want.name, fault))
 		}

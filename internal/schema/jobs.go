@@ -12,7 +12,7 @@ import (
 // Job is one use of a store, and the statements that it runs. A service is
 // refused only for a job that it starts, so it needs no right on other tables.
 type Job struct {
-	// Name completes "... needs the DELETE right".
+	// Name begins a sentence such as "the relay needs DELETE".
 	Name  string
 	needs func(Layout) []need
 }
@@ -23,33 +23,41 @@ type need struct {
 }
 
 var (
-	reads      = []dialect.Right{dialect.Select}
-	adds       = []dialect.Right{dialect.Select, dialect.Insert}
-	removes    = []dialect.Right{dialect.Select, dialect.Update, dialect.Delete} // UPDATE also allows locking a row
-	everything = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update, dialect.Delete}
+	reads          = []dialect.Right{dialect.Select}
+	adds           = []dialect.Right{dialect.Select, dialect.Insert}
+	removes        = []dialect.Right{dialect.Select, dialect.Update, dialect.Delete} // UPDATE also allows locking a row
+	addsAndDeletes = []dialect.Right{dialect.Select, dialect.Insert, dialect.Delete}
+	everything     = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update, dialect.Delete}
 )
 
 // The jobs. docs/databases.md lists the same rights.
 var (
+	starting = Job{"start-up", func(l Layout) []need { return []need{{l.Meta(), reads}} }}
 	Guarding = Job{"the guard", func(l Layout) []need {
-		return append(l.onRecords(adds), need{l.DeadLetters(), everything}, need{l.DeadLetterParts(), everything})
+		return l.confirming(append(l.onRecords(adds), need{l.DeadLetters(), everything}, need{l.DeadLetterParts(), addsAndDeletes})...)
 	}}
-	Relaying = Job{"the relay", func(l Layout) []need { return []need{{l.Outbox(), removes}} }}
+	Relaying = Job{"the relay", func(l Layout) []need { return l.confirming(need{l.Outbox(), removes}) }}
 	Pruning  = Job{"the pruner", func(l Layout) []need {
 		return append(l.onRecords(removes), need{l.DeadLetters(), reads})
 	}}
 	Archiving = Job{"archiving", func(l Layout) []need {
 		return []need{{l.Archive(), []dialect.Right{dialect.Insert}}}
 	}}
-	Responding = Job{"httpidem", func(l Layout) []need { return []need{{l.Responses(), everything}} }}
-	Leasing    = Job{"the lease guard", func(l Layout) []need { return []need{{l.Leases(), everything}} }}
-	Issuing    = Job{"the token issuer", func(l Layout) []need {
-		return []need{{l.Tokens(), []dialect.Right{dialect.Select, dialect.Insert, dialect.Delete}}}
-	}}
+	Responding = Job{"httpidem", func(l Layout) []need { return l.confirming(need{l.Responses(), everything}) }}
+	Leasing    = Job{"the lease guard", func(l Layout) []need { return l.confirming(need{l.Leases(), everything}) }}
+	Issuing    = Job{"the token issuer", func(l Layout) []need { return []need{{l.Tokens(), addsAndDeletes}} }}
 
-	// Jobs lists them all.
+	// Jobs lists those that a service may choose to run.
 	Jobs = []Job{Guarding, Relaying, Pruning, Archiving, Responding, Leasing, Issuing}
 )
+
+// confirming adds what it takes to learn that a replica has a commit.
+func (l Layout) confirming(needs ...need) []need {
+	if l.Site.WritesMeta {
+		needs = append(needs, need{l.Meta(), []dialect.Right{dialect.Insert, dialect.Update}})
+	}
+	return needs
+}
 
 func (l Layout) onRecords(rights []dialect.Right) []need {
 	needs := make([]need, len(l.Records))

@@ -34,7 +34,7 @@ var validPrefix = regexp.MustCompile(`^([a-z][a-z0-9_]{0,23})?$`)
 // NewLayout validates prefix and shards. Zero shards means one.
 func NewLayout(prefix string, shards int) (Layout, error) {
 	if !validPrefix.MatchString(prefix) {
-		return Layout{}, fmt.Errorf("TablePrefix %q must be a lower-case letter, then up to 23 of a-z, 0-9 and _", prefix)
+		return Layout{}, fmt.Errorf("TablePrefix %.80q must be a lower-case letter, then up to 23 of a-z, 0-9 and _", prefix)
 	}
 	if shards < 0 || shards > MaxShards {
 		return Layout{}, fmt.Errorf("the number of Shards is %d, and must be from 1 to %d", shards, MaxShards)

@@ -14,8 +14,7 @@ import (
 
 // Site is what start-up found out about a store's server and tables.
 type Site struct {
-	// MaxPacket is the size of the largest statement, or 0 for no limit.
-	MaxPacket int
+	dialect.Settings
 	// Tables are by unqualified name.
 	Tables map[string]dialect.Found
 }
@@ -37,13 +36,13 @@ func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 		return server, fmt.Errorf("survey the tables: %w", err)
 	}
 	l.Site.Tables = found
-	return server, l.Allows(Job{Name: "starting", needs: func(l Layout) []need { return []need{{l.Meta(), reads}} }})
+	return server, l.Allows(starting)
 }
 
 // Survey returns l with each table's name qualified by its schema, so that no
 // search path, USE or temporary table in a caller's transaction can redirect a
 // statement. l must not be qualified yet.
-func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) (Layout, error) {
+func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, server dialect.Settings) (Layout, error) {
 	found, err := d.(dialect.Surveyor).Survey(ctx, q, wantedTables(l))
 	if err != nil {
 		return l, fmt.Errorf("survey the tables: %w", err)
@@ -53,7 +52,7 @@ func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) 
 			return l, fmt.Errorf("the name of the schema %s has a question mark, which would be read as a placeholder: rename it", table.Schema)
 		}
 	}
-	l.Site.Tables, l.Records = found, slices.Clone(l.Records)
+	l.Site, l.Records = Site{server, found}, slices.Clone(l.Records)
 	for i := range l.Records {
 		l.Records[i].Name = l.qualify(l.Records[i].Name)
 	}

@@ -36,6 +36,9 @@ func (impl) Settings(ctx context.Context, q dbconn.Querier) (dialect.Settings, e
 	if err := dbconn.QueryRow(ctx, q, "SELECT @@"+isolationName+" LIMIT 1", nil, &isolation); err != nil {
 		return server, err
 	}
+	if server.WritesMeta, err = anyOn(ctx, q, "'rpl_semi_sync_source_enabled', 'rpl_semi_sync_master_enabled'"); err != nil {
+		return server, err
+	}
 	inDSN := func(option string) string { return ": add " + option + " to the URL or DSN" }
 	for _, setting := range []struct {
 		unsafe bool

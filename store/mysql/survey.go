@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,13 +29,13 @@ func (impl) Survey(ctx context.Context, q dbconn.Querier, wanted []dialect.Wante
 		if err := s.columns(ctx); err != nil {
 			return nil, err
 		}
-		if s.column == "" {
-			continue
-		}
 		if err := errors.Join(s.rights(ctx), s.indexes(ctx)); err != nil {
 			return nil, err
 		}
-		found[w.Name] = s.Found
+		// The catalog also shows no columns of a table on which this user has no right.
+		if s.column != "" || slices.Contains(s.Denied, dialect.Select) {
+			found[w.Name] = s.Found
+		}
 	}
 	return found, nil
 }
@@ -44,7 +45,7 @@ type survey struct {
 	dialect.Found
 	q    dbconn.Querier
 	want dialect.Wanted
-	// column is the quoted name of one of the table's columns, or empty if there is no table.
+	// column is the quoted name of one of the table's columns, or empty if none shows.
 	column string
 }
 
@@ -84,7 +85,7 @@ func (s *survey) columns(ctx context.Context) error {
 // rights has the server check each kind of statement, because the catalog does
 // not show what roles and wildcards grant. EXPLAIN checks rights and changes nothing.
 func (s *survey) rights(ctx context.Context) error {
-	table, column := s.want.Name, s.column
+	table, column := s.want.Name, cmp.Or(s.column, "id")
 	for _, probe := range []struct {
 		right     dialect.Right
 		statement string

@@ -9,12 +9,8 @@ import (
 
 func (impl) Settings(ctx context.Context, q dbconn.Querier) (dialect.Settings, error) {
 	var server dialect.Settings
-	var commit, output string
-	err := dbconn.QueryRow(ctx, q, "SELECT current_setting('synchronous_commit'), current_setting('bytea_output')", nil, &commit, &output)
-	if commit == "off" {
-		server.Faults = append(server.Faults, "synchronous_commit is off, so a crash can undo a commit whose message was already acked: "+
-			"add synchronous_commit=on to the URL, or set it for the role")
-	}
+	var output string
+	err := dbconn.QueryRow(ctx, q, "SELECT current_setting('bytea_output')", nil, &output)
 	if output == "escape" {
 		server.Faults = append(server.Faults, "bytea_output is escape, which the driver cannot read: "+
 			"add bytea_output=hex to the URL, or set it for the role")
