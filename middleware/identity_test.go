@@ -320,3 +320,23 @@ func TestATimeInAnotherCaseStillDelays(t *testing.T) {
 	}))
 	require.Equal(t, 1, r.Count("outbox_message WHERE is_delayed = 1"))
 }
+
+func TestAHandlersFanOutUnderOneIDIsAppliedWholeAndOnce(t *testing.T) {
+	t.Parallel()
+	r := sqliteRig(t, middleware.Config{})
+	const tea, pot = `{"bizId":"X","sku":"tea"}`, `{"bizId":"X","sku":"pot"}`
+	upstream := newFeed()
+	r.router.AddHandler("split", "upstream", upstream, topic, r.box, func(*message.Message) ([]*message.Message, error) {
+		return []*message.Message{sending(tea), sending(tea), sending(pot)}, nil
+	}).AddMiddleware(r.guard.Stack)
+	f := r.servePayloads()
+	upstream.mustAck(t, order("one"), order("another"))
+	sent := r.relayed(6)
+	for range 6 {
+		msg := <-sent
+		assert.Equal(t, "X", msg.Metadata[oncemill.MetadataKey])
+		f.mustAck(t, msg)
+	}
+	assert.Equal(t, map[string]int{tea: 2, pot: 1}, r.Ledger())
+	assert.Empty(t, r.deadLetters())
+}

@@ -74,12 +74,16 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 	s.identity.BizID = cmp.Or(given, outputID(msg), s.UUID)
 	s.identity.BizType = identity.BizType(md, topic)
 	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
+	if err := cmp.Or(s.schedule(), within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes)); err != nil {
+		return s, err
+	}
+	if given != "" && md[oncemill.MetadataBizID] == "" {
+		s.separateFanOut(topic)
+	}
 	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)
 	return s, cmp.Or(
-		s.schedule(),
 		within("the topic", len(topic), oncemill.MaxTopicBytes),
 		within("the message UUID", len(msg.UUID), oncemill.MaxBizIDBytes),
-		within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes),
 		within("bizType, by default the topic,", len(s.identity.BizType), oncemill.MaxBizTypeBytes),
 		within("key", len(s.key), oncemill.MaxKeyBytes),
 	)
@@ -96,6 +100,20 @@ func (s *stamped) givenID() (string, error) {
 		s.Metadata, err = identity.Respell(s.Metadata)
 	}
 	return found.ID, err
+}
+
+// separateFanOut is for one run of a handler that sends several messages under one
+// key, such as an order's lines with the order's bizId in each payload. None is a
+// repeat of another, so each after the first gets an id from that key and its position.
+func (s *stamped) separateFanOut(topic string) {
+	scope, err := engine.ScopeFrom(s.Context())
+	if err != nil || scope.Key.BizID == "" {
+		return
+	}
+	digest := wire.Digest(s.identity)
+	if n := scope.NextOutputOf(topic + string(digest[:])); n > 0 {
+		s.identity.BizID = hex.EncodeToString(digest[:16]) + "-" + strconv.FormatInt(n, 10)
+	}
 }
 
 // outputID names a handler's output after its input and its position, so that
