@@ -80,13 +80,9 @@ func (j *job) storableKey() oncemill.Key {
 	return key
 }
 
-// letterKey is shared by a message's repeats. Another payload under the same key
-// gets its own, as it may be the correction of the first.
 func (j *job) letterKey(key oncemill.Key) []byte {
 	if j.letter != nil {
 		return j.letter
 	}
-	digest := wire.Digest(key)
-	copy(digest[len(digest)/2:], j.record.Fingerprint)
-	return digest[:]
+	return deadletter.LetterKey(key, j.record.Fingerprint)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
 )
 
 // Claim is one try at holding a key.
@@ -14,6 +15,10 @@ type Claim struct {
 	Key oncemill.Key
 	// Digest is the key's SHA-256.
 	Digest []byte
+	// Fingerprint is stored when the key is marked done.
+	Fingerprint []byte
+	// Matches reports whether a stored fingerprint is that of the claim's content.
+	Matches func(first []byte) bool
 	// Holder is random, and never 0.
 	Holder int64
 	// TTL is how long the lease lasts unless it is renewed. Retention is how long
@@ -31,7 +36,17 @@ const (
 	Acquired
 	// Done means that a holder finished the key's work.
 	Done
+	// Mismatch is Done, but for a message with other content.
+	Mismatch
 )
+
+// Repeat judges a claim on a key that is done. The first release stored no fingerprint.
+func (c Claim) Repeat(first []byte) State {
+	if len(first) == 0 || c.Matches(first) {
+		return Done
+	}
+	return Mismatch
+}
 
 // Backend keeps leases by its own clock. Each method is atomic, and safe to
 // repeat with the same claim after a lost answer.
@@ -53,6 +68,8 @@ type Parts struct {
 	Logger    *slog.Logger
 	// Observer may be nil.
 	Observer oncemill.Observer
+	// Store is nil for a backend that has no dead letters.
+	Store *engine.Engine
 }
 
 // Handle carries Parts through the public API without exposing them.

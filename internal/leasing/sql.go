@@ -18,7 +18,7 @@ func SQL(e *engine.Engine) Parts {
 	name := e.Layout().Leases()
 	return Parts{
 		Backend:   &table{engine: e, syntax: e.Syntax(), name: name, sweeper: expiry.New(e, name)},
-		Retention: 90 * 24 * time.Hour, Logger: e.Logger(), Observer: e.Observe,
+		Retention: 90 * 24 * time.Hour, Logger: e.Logger(), Observer: e.Observe, Store: e,
 	}
 }
 
@@ -36,6 +36,7 @@ var errInTx = errors.New("the lease runs inside a transaction of its own store, 
 type row struct {
 	found, free, done bool
 	holder, fence     int64
+	fingerprint       []byte
 }
 
 // free is the condition under which a row may be taken over.
@@ -46,9 +47,9 @@ func (t *table) free() string {
 func (t *table) read(ctx context.Context, c Claim) (r row, err error) {
 	err = t.engine.QueryConfirmed(ctx, func(scan dbconn.Scan) (bool, error) {
 		r.found = true
-		err := scan(&r.free, &r.done, &r.holder, &r.fence)
+		err := scan(&r.free, &r.done, &r.holder, &r.fence, &r.fingerprint)
 		return r.done && !r.free, err // a repeat is acked on the strength of that
-	}, "SELECT "+t.free()+", done = 1, holder, fence FROM "+t.name+" WHERE entry_key = ?", c.Digest)
+	}, "SELECT "+t.free()+", done = 1, holder, fence, fingerprint FROM "+t.name+" WHERE entry_key = ?", c.Digest)
 	return r, err
 }
 
@@ -67,7 +68,7 @@ func (t *table) Acquire(ctx context.Context, c Claim) (State, int64, error) {
 	case err != nil || !r.found || r.free:
 		return Held, 0, err
 	case r.done:
-		return Done, 0, nil
+		return c.Repeat(r.fingerprint), 0, nil
 	case r.holder == c.Holder:
 		return Acquired, r.fence, nil
 	}
@@ -97,8 +98,8 @@ func (t *table) Renew(ctx context.Context, c Claim) (bool, error) {
 
 // Finish sweeps afterwards, when the time it takes can no longer cost a lease.
 func (t *table) Finish(ctx context.Context, c Claim) (bool, error) {
-	n, err := t.engine.Maintain(ctx, "UPDATE "+t.name+" SET done = 1, expires_at = "+t.syntax.NowPlus+
-		" WHERE entry_key = ? AND holder = ?", c.Retention.Milliseconds(), c.Digest, c.Holder)
+	n, err := t.engine.Maintain(ctx, "UPDATE "+t.name+" SET done = 1, fingerprint = ?, expires_at = "+t.syntax.NowPlus+
+		" WHERE entry_key = ? AND holder = ?", c.Fingerprint, c.Retention.Milliseconds(), c.Digest, c.Holder)
 	if n == 1 {
 		t.sweeper.Tick(ctx)
 	}

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/leasing"
@@ -32,28 +31,31 @@ type hold struct {
 	made bool
 }
 
-// acquire returns nil for a key that is done. Otherwise close must follow.
-func (g *Guard) acquire(ctx context.Context, key oncemill.Key, digest []byte) (*hold, error) {
+// acquire returns no hold for a key that is done. Otherwise close must follow.
+func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*hold, leasing.State, error) {
 	giveUp := time.Now().Add(g.cfg.Wait)
 	for try := 1; ; try++ {
-		claim := leasing.Claim{Key: key, Digest: digest, Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention}
+		claim := leasing.Claim{
+			Key: j.Key, Digest: digest, Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention,
+			Fingerprint: j.content.Fingerprint, Matches: func(first []byte) bool { return j.content.Matches(first, false) },
+		}
 		asked := time.Now()
 		limited, cancel := context.WithTimeout(ctx, max(claim.TTL, grace))
 		state, fence, err := g.backend.Acquire(limited, claim)
 		cancel()
 		switch {
 		case err != nil:
-			return nil, engine.Unavailable(fmt.Errorf("lease: acquire: %w", err))
-		case state == leasing.Done:
-			return nil, nil
+			return nil, state, engine.Unavailable(fmt.Errorf("lease: acquire: %w", err))
+		case state == leasing.Done || state == leasing.Mismatch:
+			return nil, state, nil
 		case state == leasing.Acquired:
 			h := &hold{backend: g.backend, claim: claim, fence: fence}
 			h.start(ctx, asked)
-			return h, nil
+			return h, state, nil
 		case !asked.Before(giveUp):
-			return nil, ErrHeld
+			return nil, state, ErrHeld
 		case !backoff.Sleep(ctx, min(backoff.Delay(try, 5*time.Millisecond, time.Second), time.Until(giveUp))):
-			return nil, fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
+			return nil, state, fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
 		}
 	}
 }

@@ -15,15 +15,39 @@ var (
 		"use AddConsumerHandler, and publish inside the handler")
 )
 
-// identify finds the key as the default guard does.
-func (g *Guard) identify(msg *message.Message) (identity.Identity, error) {
+// job is one incoming message, and what the guard knows about it.
+type job struct {
+	identity.Identity
+	msg     *message.Message
+	topic   string
+	content identity.Content
+}
+
+// identify finds the key and the content as the transactional guard does.
+func (g *Guard) identify(msg *message.Message) (*job, error) {
 	consumer, err := g.consumers.Name(msg.Context(), g.cfg.Consumers)
 	if err == nil && message.PublishTopicFromCtx(msg.Context()) != "" {
 		err = errPublishes
 	}
 	if err != nil {
 		// No message is to blame for the wiring, so none may be poisoned for it.
-		return identity.Identity{}, engine.Unavailable(err)
+		return nil, engine.Unavailable(err)
 	}
-	return identity.Reader{Consumer: consumer, Extract: g.cfg.ID}.Read(msg, identity.Topic(msg))
+	reader := identity.Reader{Consumer: consumer, Extract: g.cfg.ID}
+	if g.backend.Store != nil {
+		reader.Store = g.backend.Store.ID()
+	}
+	j := &job{msg: msg, topic: identity.Topic(msg)}
+	if j.Identity, err = reader.Read(msg, j.topic); err != nil || j.Foreign {
+		return j, err
+	}
+	if j.Transport {
+		g.warner.Check(g.backend.Logger, consumer, msg)
+	}
+	j.content, err = identity.ContentOf(msg, j.Key).Narrow(msg, g.cfg.Compare)
+	return j, err
+}
+
+func (j *job) attrs(more ...any) []any {
+	return append(append(engine.KeyAttrs(j.Key), "topic", j.topic), more...)
 }

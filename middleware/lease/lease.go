@@ -18,10 +18,13 @@ import (
 	"maps"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/leasing"
+	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )
@@ -38,7 +41,7 @@ var (
 // Backend is where leases are kept: [SQL], or Redis through package redislease.
 type Backend leasing.Handle
 
-// SQL keeps leases in st, and uses its logger and observer. Expired entries are
+// SQL keeps leases and mismatches in st, and uses its logger and observer. Expired entries are
 // removed as new ones are added.
 func SQL(st *store.Store) Backend {
 	if st == nil {
@@ -51,6 +54,9 @@ func SQL(st *store.Store) Backend {
 type Config struct {
 	// ID finds a message's bizId. The default is [middleware.DefaultID].
 	ID middleware.Extractor
+	// Compare returns the part of a message that must be equal in its repeats, as
+	// in [middleware.Config].
+	Compare func(msg *message.Message) ([]byte, error)
 	// Consumers pins consumer names by handler name, as in [middleware.Config].
 	Consumers map[string]string
 
@@ -75,6 +81,7 @@ type Guard struct {
 	backend   leasing.Parts
 	cfg       Config
 	consumers identity.Consumers
+	warner    identity.Warner
 }
 
 // NewGuard returns a guard that keeps its leases in b.
@@ -85,6 +92,11 @@ func NewGuard(b Backend, cfg Config) (*Guard, error) {
 	}
 	if err := errors.Join(cfg.validate(), g.consumers.Pin(cfg.Consumers)); err != nil {
 		return nil, fmt.Errorf("lease: %w", err)
+	}
+	if st := g.backend.Store; st != nil {
+		if err := st.Layout().Allows(schema.Leasing); err != nil {
+			return nil, fmt.Errorf("lease: %w", err)
+		}
 	}
 	if cfg.ID == nil {
 		cfg.ID = middleware.DefaultID()

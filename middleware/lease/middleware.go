@@ -13,6 +13,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/identity"
+	"github.com/oncemill/oncemill/internal/leasing"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -20,33 +21,41 @@ import (
 // to say that its effect is made. An error, a nack or a panic releases the lease,
 // so that the next copy runs.
 //
-// It neither retries nor parks. Add Watermill's PoisonQueue with
+// A done key that comes again with other content is kept as a dead letter in SQL,
+// and is a permanent [oncemill.ErrPayloadMismatch] in Redis.
+//
+// It neither retries nor parks a failure. Add Watermill's PoisonQueue with
 // middleware.ShouldPoison, Retry and Recoverer before it, in that order.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		id, err := g.identify(msg)
-		if err != nil || id.Foreign {
+		j, err := g.identify(msg)
+		if err != nil || j.Foreign {
 			return nil, err
 		}
-		return nil, g.process(msg, id.Key, h)
+		if gone, err := g.discarded(j); gone || err != nil {
+			return nil, err
+		}
+		return nil, g.process(j, h)
 	}
 }
 
-func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.HandlerFunc) error {
-	ctx := msg.Context()
-	digest := wire.Digest(key)
+func (g *Guard) process(j *job, h message.HandlerFunc) error {
+	ctx := j.msg.Context()
+	digest := wire.Digest(j.Key)
 	stable := hex.EncodeToString(digest[:16])
 	if outer, _ := From(ctx); outer.Key == stable {
 		return engine.Unavailable(errTwice)
 	}
-	held, err := g.acquire(ctx, key, digest[:])
-	if err != nil {
+	held, state, err := g.acquire(ctx, j, digest[:])
+	switch {
+	case err != nil:
 		return err
-	}
-	if held == nil {
-		g.backend.Logger.WarnContext(ctx, "duplicate message skipped", append(engine.KeyAttrs(key), "topic", identity.Topic(msg))...)
-		g.observe(msg, oncemill.Event{Kind: oncemill.EventDuplicate, Key: key})
-		return nil
+	case state == leasing.Mismatch:
+		return g.keepMismatch(j)
+	case state == leasing.Done:
+		g.backend.Logger.WarnContext(ctx, "duplicate message skipped", j.attrs()...)
+		g.observe(j, oncemill.Event{Kind: oncemill.EventDuplicate})
+		return g.removeLetter(j)
 	}
 	defer held.close() // also on a panic
 
@@ -54,8 +63,8 @@ func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.Handle
 		return context.Cause(held.ctx)
 	}
 	start := time.Now()
-	outputs, err := g.call(context.WithValue(held.ctx, contextKey{}, Lease{Key: stable, Fence: held.fence}), msg, h)
-	g.observe(msg, oncemill.Event{Kind: oncemill.EventHandled, Key: key, Duration: time.Since(start), Err: err})
+	outputs, err := g.call(context.WithValue(held.ctx, contextKey{}, Lease{Key: stable, Fence: held.fence}), j.msg, h)
+	g.observe(j, oncemill.Event{Kind: oncemill.EventHandled, Duration: time.Since(start), Err: err})
 	if err != nil {
 		if errors.Is(context.Cause(held.ctx), ErrLost) {
 			return fmt.Errorf("%w: %w", ErrLost, err)
@@ -63,15 +72,15 @@ func (g *Guard) process(msg *message.Message, key oncemill.Key, h message.Handle
 		return err
 	}
 	if err := held.finish(ctx); err != nil {
-		g.backend.Logger.ErrorContext(ctx, "effect was made but not marked done, and may be repeated", append(engine.KeyAttrs(key), "error", err)...)
+		g.backend.Logger.ErrorContext(ctx, "effect was made but not marked done, and may be repeated", j.attrs("error", err)...)
 		return err
 	}
-	g.observe(msg, oncemill.Event{Kind: oncemill.EventApplied, Key: key})
+	g.observe(j, oncemill.Event{Kind: oncemill.EventApplied})
 	if len(outputs) > 0 {
-		g.backend.Logger.ErrorContext(ctx, "handler's messages were not published", append(engine.KeyAttrs(key), "error", errPublishes)...)
+		g.backend.Logger.ErrorContext(ctx, "handler's messages were not published", j.attrs("error", errPublishes)...)
 		return oncemill.Permanent(errPublishes)
 	}
-	return nil
+	return g.removeLetter(j)
 }
 
 // call gives the handler a copy, so that an early Ack reaches no broker.
@@ -84,9 +93,9 @@ func (g *Guard) call(ctx context.Context, msg *message.Message, h message.Handle
 	return outputs, cmp.Or(err, wire.Nacked(own))
 }
 
-func (g *Guard) observe(msg *message.Message, e oncemill.Event) {
+func (g *Guard) observe(j *job, e oncemill.Event) {
 	if g.backend.Observer != nil {
-		e.Topic, e.Message, e.Count = identity.Topic(msg), msg, 1
-		g.backend.Observer(msg.Context(), e)
+		e.Key, e.TransportID, e.Topic, e.Message, e.Count = j.Key, j.Transport, j.topic, j.msg, 1
+		g.backend.Observer(j.msg.Context(), e)
 	}
 }

@@ -49,33 +49,33 @@ type backend struct {
 	prefix string
 }
 
-func (b backend) run(ctx context.Context, script *redis.Script, c leasing.Claim) (int64, error) {
+func (b backend) run(ctx context.Context, script *redis.Script, c leasing.Claim) *redis.Cmd {
 	return script.Run(ctx, b.client, []string{b.prefix + hex.EncodeToString(c.Digest)},
-		c.Holder, c.TTL.Milliseconds(), c.Retention.Milliseconds()).Int64()
+		c.Holder, c.TTL.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint)
 }
 
 func (b backend) Acquire(ctx context.Context, c leasing.Claim) (leasing.State, int64, error) {
-	switch fence, err := b.run(ctx, acquire, c); {
-	case err != nil || fence == 0:
-		return leasing.Held, 0, err
-	case fence < 0:
-		return leasing.Done, 0, nil
-	default:
-		return leasing.Acquired, fence, nil
+	reply := b.run(ctx, acquire, c)
+	if first, done := reply.Val().(string); done {
+		return c.Repeat([]byte(first)), 0, nil
 	}
+	fence, err := reply.Int64()
+	if err != nil || fence == 0 {
+		return leasing.Held, 0, err
+	}
+	return leasing.Acquired, fence, nil
 }
 
 func (b backend) Renew(ctx context.Context, c leasing.Claim) (bool, error) {
-	ours, err := b.run(ctx, renew, c)
+	ours, err := b.run(ctx, renew, c).Int64()
 	return ours == 1, err
 }
 
 func (b backend) Finish(ctx context.Context, c leasing.Claim) (bool, error) {
-	ours, err := b.run(ctx, finish, c)
+	ours, err := b.run(ctx, finish, c).Int64()
 	return ours == 1, err
 }
 
 func (b backend) Release(ctx context.Context, c leasing.Claim) error {
-	_, err := b.run(ctx, release, c)
-	return err
+	return b.run(ctx, release, c).Err()
 }

@@ -2,8 +2,8 @@ package redislease
 
 import "github.com/redis/go-redis/v9"
 
-// Each key is a hash of holder, fence, held_until and done. The holder stays a
-// string, because Lua's numbers have only 53 bits.
+// Each key is a hash of holder, fence, held_until, done and fingerprint. The
+// holder stays a string, because Lua's numbers have only 53 bits.
 const preamble = `
 local key, me, ttl, retention = KEYS[1], ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local holder, fence, held_until, done = unpack(redis.call('HMGET', key, 'holder', 'fence', 'held_until', 'done'))
@@ -15,12 +15,12 @@ local function extend()
 end
 `
 
-// acquire returns the fence, 0 for held or -1 for done. The client sends a
-// script again after a lost answer, so the holder may already be this one. The
-// clock keeps fences rising after Redis has forgotten a key: in microseconds,
-// which no sequence of runs can outpace.
+// acquire returns the fence, 0 for held, or for a done key its fingerprint as a
+// string. The client sends a script again after a lost answer, so the holder may
+// already be this one. The clock keeps fences rising after Redis has forgotten a
+// key: in microseconds, which no sequence of runs can outpace.
 var acquire = redis.NewScript(preamble + `
-if done then return -1 end
+if done then return redis.call('HGET', key, 'fingerprint') or '' end
 if holder ~= me then
 	if holder and tonumber(held_until) > now then return 0 end
 	fence = math.max((tonumber(fence) or 0) + 1, time[1] * 1000000 + time[2])
@@ -40,7 +40,7 @@ return 1
 // and nobody else is at it.
 var finish = redis.NewScript(preamble + `
 if holder and holder ~= me then return 0 end
-redis.call('HSET', key, 'holder', me, 'done', 1)
+redis.call('HSET', key, 'holder', me, 'done', 1, 'fingerprint', ARGV[4])
 redis.call('PEXPIRE', key, retention)
 return 1
 `)
