@@ -55,10 +55,11 @@ func (c memoryCache) Set(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
-// cacheKey includes the store's id, so that one database's keys never answer for another's.
-func (g *Guard) cacheKey(key oncemill.Key) string {
+// cacheKey names the store and its history, so that a key never answers for another
+// database, or for this one after it has been restored from a backup.
+func cacheKey(history int64, key oncemill.Key) string {
 	digest := wire.Digest(key)
-	return hex.EncodeToString(append(binary.BigEndian.AppendUint64(make([]byte, 0, 32), uint64(g.engine.ID())), digest[:24]...))
+	return hex.EncodeToString(append(binary.BigEndian.AppendUint64(make([]byte, 0, 32), uint64(history)), digest[:24]...))
 }
 
 // recall reports a duplicate that the cache knows. A replay or a mismatch is
@@ -67,7 +68,12 @@ func (g *Guard) recall(j *job) (engine.Outcome, bool) {
 	if g.cfg.Cache == nil || j.letter != nil {
 		return 0, false
 	}
-	fingerprint, err := g.cfg.Cache.Get(j.ctx, g.cacheKey(j.record.Key))
+	history, err := g.engine.HistoryID(j.ctx)
+	if err != nil {
+		return 0, false // the claim that follows reports the database's trouble
+	}
+	j.cacheKey = cacheKey(history, j.record.Key)
+	fingerprint, err := g.cfg.Cache.Get(j.ctx, j.cacheKey)
 	g.noteCache(j, err)
 	return engine.Duplicate, err == nil && string(fingerprint) == string(j.record.Fingerprint)
 }
@@ -75,8 +81,8 @@ func (g *Guard) recall(j *job) (engine.Outcome, bool) {
 // remember is called only after a commit. It leaves out a fingerprint that the
 // record does not hold, so that the cache never answers what the database would not.
 func (g *Guard) remember(j *job, outcome engine.Outcome) {
-	if g.cfg.Cache != nil && !j.inexact && (outcome == engine.Applied || outcome == engine.Duplicate) {
-		g.noteCache(j, g.cfg.Cache.Set(j.ctx, g.cacheKey(j.record.Key), j.record.Fingerprint))
+	if j.cacheKey != "" && !j.inexact && (outcome == engine.Applied || outcome == engine.Duplicate) {
+		g.noteCache(j, g.cfg.Cache.Set(j.ctx, j.cacheKey, j.record.Fingerprint))
 	}
 }
 

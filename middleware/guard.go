@@ -19,6 +19,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/identity"
+	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )
@@ -77,6 +78,9 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 		return nil, errors.New("middleware: the store is nil")
 	}
 	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("middleware: %w", err)
+	}
+	if err := (*engine.Engine)(st).Layout().Allows(schema.Guarding); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
 	if cfg.ID == nil {

@@ -29,6 +29,9 @@ type job struct {
 	content   identity.Content
 	// inexact is set if the message matched a record that has another fingerprint.
 	inexact bool
+	// cacheKey is set before the claim, so a commit is never remembered under a
+	// later history of the database, which may have lost it.
+	cacheKey string
 	// alone keeps a message that has failed before out of groups.
 	alone bool
 }
