@@ -17,8 +17,6 @@ func LetterKey(key oncemill.Key, fingerprint []byte) []byte {
 
 // Has reports whether a letter is still there.
 func (t Table) Has(ctx context.Context, letterKey []byte) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, statementLimit)
-	defer cancel()
 	rows, err := t.read(ctx, t.engine.Pool(), "letter_key = ?", letterKey)
 	return len(rows) > 0, err
 }

@@ -64,6 +64,12 @@
       <artifactId>jackson-datatype-jsr310</artifactId>
       <version>2.20.1</version>
     </dependency>
+    <!-- Both Jacksons share the annotations, and Jackson 3 needs the newer ones. -->
+    <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-annotations</artifactId>
+      <version>2.21</version>
+    </dependency>
     <dependency>
       <groupId>tools.jackson.core</groupId>
       <artifactId>jackson-databind</artifactId>
