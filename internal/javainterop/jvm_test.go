@@ -20,7 +20,8 @@ type note struct {
 	Key     string  `json:"key,omitempty"`
 	Headers headers `json:"headers"`
 	Body    string  `json:"body"`
-	// Spring is a mode of KafkaPeer.java in which Spring's mapper writes the headers.
+	// Spring is a mode of KafkaPeer.java in which Spring's mapper writes the headers,
+	// or one of SpringPeer.java.
 	Spring    string `json:"spring,omitempty"`
 	Partition int    `json:"partition"`
 }

@@ -40,6 +40,9 @@ public final class Main {
             default -> throw new IllegalArgumentException("no client for " + request.url().getScheme());
         };
         if (request.send() != null) {
+            if (request.send().stream().anyMatch(note -> String.valueOf(note.spring()).startsWith(SpringPeer.PREFIX))) {
+                return SpringPeer.send(request.url(), request.topic(), request.send());
+            }
             return peer.send(request.url(), request.topic(), request.send());
         }
         var inbox = new Inbox(request.receive());
