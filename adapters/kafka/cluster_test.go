@@ -84,10 +84,13 @@ func assertReplication(t *testing.T, target adaptertest.Target, topic string, re
 		found, err := a.DescribeTopics([]string{topic})
 		require.NoError(c, err)
 		require.NotEmpty(c, found[0].Partitions)
-		settings, err := a.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"min.insync.replicas"}})
+		described, err := a.DescribeConfigs([]*sarama.ConfigResource{
+			{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"min.insync.replicas"}},
+		}, sarama.DescribeConfigsOptions{})
 		require.NoError(c, err)
-		assert.Len(t, found[0].Partitions[0].Replicas, replicas)
-		assert.Equal(t, minInSync, settings[0].Value)
+		require.Len(c, described[0].Configs, 1)
+		assert.Len(c, found[0].Partitions[0].Replicas, replicas)
+		assert.Equal(c, minInSync, described[0].Configs[0].Value)
 	}, adaptertest.Patience, poll)
 }
 

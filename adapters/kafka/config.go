@@ -161,5 +161,6 @@ func (c *config) sarama() *sarama.Config {
 	sc.Producer.Transaction.ID = ""
 	sc.Consumer.Return.Errors = true
 	sc.Consumer.Offsets.AutoCommit.Enable = true
+	rebalanceEagerly(sc)
 	return sc
 }

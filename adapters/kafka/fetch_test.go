@@ -213,7 +213,9 @@ func TestRepeatedHeadersAndNullValuesArriveWhole(t *testing.T) {
 func firstNode(t *testing.T, target adaptertest.Target) *sarama.Broker {
 	t.Helper()
 	node := sarama.NewBroker(addrs(target)[0])
-	require.NoError(t, node.Open(sarama.NewConfig()))
+	sc := sarama.NewConfig()
+	sc.Version = sarama.V2_8_0_0
+	require.NoError(t, node.Open(sc))
 	t.Cleanup(func() { _ = node.Close() })
 	return node
 }

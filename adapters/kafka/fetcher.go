@@ -15,6 +15,8 @@ const (
 	// records are queued, unless it has just told. An idle fetcher asks less often.
 	recheckBusy = 100 * time.Millisecond
 	recheckIdle = 2 * time.Second
+	// routineFailures is how many fetches in a row a change of leader may cost.
+	routineFailures = 10
 )
 
 // cursor is how far a partition has been fetched.
@@ -27,6 +29,8 @@ type cursor struct {
 	leaderEpoch int32
 	// begun means that the position has been checked before, so records may have been queued.
 	begun bool
+	// failures counts the tries since the last good fetch.
+	failures int
 	// blockedSince is when an open transaction was first found in the way.
 	blockedSince time.Time
 	// doubtedSince is when a leader first seemed older than the position.
@@ -89,10 +93,15 @@ func (f *fetcher) run(ctx context.Context) {
 	}
 }
 
-// giveBack says why, unless it is only that a leader has moved.
+// giveBack says why, unless a leader has only just moved.
 func (f *fetcher) giveBack(why error, partitions ...*partition) {
-	if !isAny(why, sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch,
-		sarama.ErrOffsetNotAvailable, sarama.ErrOffsetOutOfRange, errLogReplaced) {
+	routine := isAny(why, sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch,
+		sarama.ErrOffsetNotAvailable, sarama.ErrOffsetOutOfRange, errLogReplaced)
+	for _, p := range partitions {
+		p.cursor.failures++
+		routine = routine && p.cursor.failures <= routineFailures
+	}
+	if !routine {
 		f.reader.member.warn(why)
 	}
 	f.reader.giveBack(partitions...)
@@ -135,6 +144,7 @@ func (f *fetcher) step(partitions []*partition, wait time.Duration) (progress bo
 		case block.Err != sarama.ErrNoError:
 			f.giveBack(fmt.Errorf("partition %d: %w", p.id, block.Err), p)
 		default:
+			p.cursor.failures = 0
 			size += f.queue(p, fetched[i])
 			f.noteOpenTransaction(p, block)
 		}
@@ -191,8 +201,12 @@ func (f *fetcher) describe() (logID, map[int32]int32, error) {
 	if err != nil {
 		return logID{}, nil, err
 	}
-	if !f.reader.isReading(log) {
-		f.reader.member.log.Error(topicRemade)
+	if first := f.reader.firstLog(log); log != first {
+		problem := topicRemade
+		if log.cluster != first.cluster {
+			problem = clusterReplaced
+		}
+		f.reader.member.log.Error(problem)
 		f.reader.restart()
 		return logID{}, nil, errLogReplaced
 	}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -29,6 +30,24 @@ type generation struct {
 type unreadable struct{ sarama.Client }
 
 func (unreadable) PartitionNotReadable(string, int32) bool { return true }
+
+// eager hides that a strategy can rebalance cooperatively. That would move
+// partitions within a session, and a generation would not hear of it.
+type eager struct{ sarama.BalanceStrategy }
+
+func rebalanceEagerly(sc *sarama.Config) {
+	rebalance := &sc.Consumer.Group.Rebalance
+	rebalance.GroupStrategies = slices.Clone(rebalance.GroupStrategies)
+	hide := func(strategy *sarama.BalanceStrategy) {
+		if _, cooperative := (*strategy).(sarama.RebalanceProtocolBalanceStrategy); cooperative {
+			*strategy = eager{*strategy}
+		}
+	}
+	hide(&rebalance.Strategy)
+	for i := range rebalance.GroupStrategies {
+		hide(&rebalance.GroupStrategies[i])
+	}
+}
 
 // ConsumeClaim is never called. See [unreadable].
 func (g *generation) ConsumeClaim(sarama.ConsumerGroupSession, sarama.ConsumerGroupClaim) error {

@@ -43,10 +43,11 @@ func committedPosition(offset int64, stamp string) position {
 
 // What can be wrong with a position, as the log says it.
 const (
-	topicRemade = "kafka topic was deleted and made again; the group reads it from the start"
-	passedOver  = "kafka deleted records before the group read them; raise the topic's retention"
-	tailLost    = "kafka has lost records from the end of a partition; the group reads those that took their place"
-	pastTheEnd  = "the group's offset is past the end of a kafka partition; the group reads it from the start"
+	topicRemade     = "kafka topic was deleted and made again; the group reads it from the start"
+	clusterReplaced = "another kafka cluster has taken over the address; the group goes on from its offsets there"
+	passedOver      = "kafka deleted records before the group read them; raise the topic's retention"
+	tailLost        = "kafka has lost records from the end of a partition; the group reads those that took their place"
+	pastTheEnd      = "the group's offset is past the end of a kafka partition; the group reads it from the start"
 )
 
 // partitionLog is one partition as its leader has it now.

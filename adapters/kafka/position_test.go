@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"bytes"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
@@ -241,4 +242,38 @@ func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
 	sent := adaptertest.Numbered(40, 40)
 	adaptertest.PublishEventually(t, target.Open(t), topic, sent...)
 	assert.ElementsMatch(t, sent.IDs(), adaptertest.FirstArrivals(t, messages, 40))
+}
+
+// A cooperative rebalance would move partitions without ending the generation that reads them.
+func TestCooperativeStrategyStillHandsPartitionsOver(t *testing.T) {
+	t.Parallel()
+	target := sharedTarget(t)
+	target.Driver = kafka.Driver(quickRebalances, kafka.WithSaramaConfig(func(sc *sarama.Config) {
+		sc.Consumer.Group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{sarama.NewBalanceStrategyCooperativeSticky()}
+	}))
+	leaving, staying, group := target.Open(t, onePartition), target.Open(t), testenv.Name("group")
+	topic := adaptertest.Topic(t, leaving)
+	adaptertest.Subscribe(t, leaving, topic, group)
+	awaitMembers(t, target, group, 1)
+	messages := adaptertest.Subscribe(t, staying, topic, group)
+	awaitMembers(t, target, group, 2)
+	require.NoError(t, leaving.Close())
+	require.NoError(t, staying.Publisher().Publish(topic, adaptertest.Keyed("id", "k")))
+	assert.Equal(t, "id", adaptertest.Receive(t, messages).UUID)
+}
+
+// The leader is older than the group's offset, and stays so: its log was restored from a backup.
+func TestLeaderThatStaysOlderThanTheOffsetIsBelievedInTheEnd(t *testing.T) {
+	t.Parallel()
+	target, log := sharedTarget(t), &logbook{}
+	target.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Consumer.Retry.Backoff = time.Millisecond }))
+	broker, group := target.Open(t, onePartition, option("session_timeout", "6s"), log.attach), testenv.Name("group")
+	topic := adaptertest.Topic(t, broker)
+	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("id", "k")))
+	found, err := firstNode(t, target).GetMetadata(sarama.NewMetadataRequest(sarama.V2_8_0_0, []string{topic}))
+	require.NoError(t, err)
+	commitOffset(t, target, topic, group, 9, fmt.Sprintf("oncemill/1 offset=9 epoch=7 topic=%q cluster=%q", found.Topics[0].Uuid, *found.ClusterID))
+
+	assert.Equal(t, "id", adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, group)).UUID)
+	assert.Regexp(t, `(?s)met an error.*partition 0.*past the end`, log.String())
 }

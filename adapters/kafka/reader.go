@@ -177,14 +177,14 @@ func (r *reader) withRoom(f *fetcher) (partitions []*partition, all bool) {
 	return partitions, all
 }
 
-// isReading reports whether log is the one that this generation first saw.
-func (r *reader) isReading(log logID) bool {
+// firstLog returns the log that this generation first saw, which may be this one.
+func (r *reader) firstLog(log logID) logID {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.log == (logID{}) {
 		r.log = log
 	}
-	return r.log == log
+	return r.log
 }
 
 // push queues recs, and returns their size.
