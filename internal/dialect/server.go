@@ -24,9 +24,9 @@ type Server interface {
 	dbconn.Prober
 
 	// Write runs one INSERT, UPDATE or DELETE that commits by itself, and Read one
-	// SELECT. Both take ? placeholders.
+	// SELECT. Both take what [Dialect.Bind] has made.
 	Write(ctx context.Context, conn dbconn.Conn, query string, args []any) (int64, Receipt, error)
-	Read(ctx context.Context, conn dbconn.Conn, each func(dbconn.Scan) error, query string, args []any) (Receipt, error)
+	Read(ctx context.Context, q dbconn.Querier, each func(dbconn.Scan) error, query string, args []any) (Receipt, error)
 	// Commit calls commit, for the transaction in which r was given. It returns
 	// what is left to confirm.
 	Commit(conn dbconn.Conn, r Receipt, commit func() error) (Receipt, error)

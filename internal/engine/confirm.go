@@ -58,6 +58,25 @@ func (t *Tx) confirm(r dialect.Receipt) error {
 	return err
 }
 
+// reader is for reading the records that a claim has met. Its receipt replaces the
+// claim's, which dates from before any wait for their transactions.
+func (t *Tx) reader() dbconn.Querier {
+	if t.engine.server == nil {
+		return t.tx
+	}
+	return receiptReader{t.tx, t}
+}
+
+type receiptReader struct {
+	dbconn.Execer
+	t *Tx
+}
+
+func (r receiptReader) Query(ctx context.Context, each func(dbconn.Scan) error, query string, args ...any) (err error) {
+	r.t.receipt, err = r.t.engine.server.Read(ctx, r.t.tx, each, query, args)
+	return err
+}
+
 // QueryConfirmed is [Engine.Query] for rows that an ack may rest on. If each
 // reports that one does, it returns only once a failover cannot undo that row.
 func (e *Engine) QueryConfirmed(ctx context.Context, each func(dbconn.Scan) (reliedOn bool, err error), query string, args ...any) error {
@@ -70,6 +89,7 @@ func (e *Engine) QueryConfirmed(ctx context.Context, each func(dbconn.Scan) (rel
 	if e.server == nil {
 		return e.Query(ctx, e.pool, read, query, args...)
 	}
+	query, args = e.dialect.Bind(query, args)
 	return e.withConn(ctx, func(conn dbconn.Conn) error {
 		r, err := e.server.Read(ctx, conn, read, query, args)
 		if err != nil || !reliedOn {

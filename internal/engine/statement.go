@@ -45,6 +45,7 @@ func (e *Engine) maintainOnce(ctx context.Context, query string, args []any) (n 
 	if e.server == nil {
 		return e.Exec(ctx, e.pool, query, args...)
 	}
+	query, args = e.dialect.Bind(query, args)
 	err = e.withConn(ctx, func(conn dbconn.Conn) error {
 		if e.syntax.NoGapLocks != "" {
 			if _, err := conn.Exec(ctx, e.syntax.NoGapLocks); err != nil {

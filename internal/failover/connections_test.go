@@ -2,6 +2,7 @@ package failover_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -176,6 +177,23 @@ func TestATimedOutStatementFreesItsKey(t *testing.T) {
 			require.NoError(t, err, id)
 			assert.True(t, applied, id)
 		}
+
+		// The rest of its group does not wait for that statement either.
+		grouped := s.stack(middleware.Config{GroupSize: 16, Timeout: 2 * short, MaxAttempts: 1}, func(msg *message.Message) error {
+			if msg.UUID == "group 12" {
+				return s.InTx(msg.Context(), "UPDATE stock SET n = 2 WHERE id = 1")
+			}
+			return s.effect(msg)
+		})
+		require.NoError(t, grouped(ctx, "the first, which goes alone"))
+		var acks []<-chan error
+		for i := range 24 {
+			acks = append(acks, background(func() error { return grouped(ctx, fmt.Sprint("group ", i)) }))
+		}
+		for _, ack := range acks {
+			require.NoError(t, <-ack)
+		}
+		assert.Equal(t, 1, db.Count("dead_letter WHERE biz_id = ?", []byte("group 12")))
 		assert.True(t, s.hasLogged("the handler ran for over"))
 		if db.Kind == testdb.MySQL {
 			assert.True(t, s.hasLogged("ended the database session"))

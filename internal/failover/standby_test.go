@@ -252,7 +252,7 @@ func TestAConfirmationIsSentOnlyIfNeededAndOnlyToTheSameServer(t *testing.T) {
 		conn := must(e.Pool().Acquire(t.Context()))
 		defer conn.Release()
 		server := e.Dialect().(dialect.Networked).NewServer()
-		_, receipt, err := server.Write(t.Context(), conn, "DELETE FROM ledger WHERE entry = ?", []any{[]byte("none")})
+		_, receipt, err := server.Write(t.Context(), conn, "DELETE FROM ledger", nil)
 		require.NoError(t, err)
 		receipt.Started++
 		require.NoError(t, server.Confirm(t.Context(), conn, receipt, ""), "there is no standby")

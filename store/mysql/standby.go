@@ -31,15 +31,13 @@ type semiSync struct {
 const semiSyncMemory = time.Second
 
 func (*server) Write(ctx context.Context, conn dbconn.Conn, query string, args []any) (int64, dialect.Receipt, error) {
-	query, args = impl{}.Bind(query, args)
 	start := time.Now()
 	n, err := conn.Exec(ctx, query, args...)
 	return n, dialect.Receipt{Settled: n > 0 && time.Since(start) < suspectWait}, err
 }
 
-func (*server) Read(ctx context.Context, conn dbconn.Conn, each func(dbconn.Scan) error, query string, args []any) (dialect.Receipt, error) {
-	query, args = impl{}.Bind(query, args)
-	return dialect.Receipt{}, conn.Query(ctx, each, query, args...)
+func (*server) Read(ctx context.Context, q dbconn.Querier, each func(dbconn.Scan) error, query string, args []any) (dialect.Receipt, error) {
+	return dialect.Receipt{}, q.Query(ctx, each, query, args...)
 }
 
 func (*server) Commit(_ dbconn.Conn, _ dialect.Receipt, commit func() error) (dialect.Receipt, error) {

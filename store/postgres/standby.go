@@ -46,18 +46,16 @@ func (r *receipt) after(dest ...any) []any { return append(dest, &r.Settled, &r.
 
 func (server) Write(ctx context.Context, conn dbconn.Conn, query string, args []any) (n int64, _ dialect.Receipt, err error) {
 	var r receipt
-	query, args = impl{}.Bind(query, args)
 	err = dbconn.QueryRow(ctx, conn, "WITH changed AS ("+query+" RETURNING 1) SELECT count(*), "+receiptColumns+" FROM changed",
 		r.before(args), r.after(&n)...)
 	return n, r.Receipt, err
 }
 
-func (server) Read(ctx context.Context, conn dbconn.Conn, each func(dbconn.Scan) error, query string, args []any) (dialect.Receipt, error) {
+func (server) Read(ctx context.Context, q dbconn.Querier, each func(dbconn.Scan) error, query string, args []any) (dialect.Receipt, error) {
 	r := receipt{dialect.Receipt{Settled: true}} // if there is no row
-	query, args = impl{}.Bind("SELECT found.*, "+receiptColumns+" FROM ("+query+") found", args)
-	err := conn.Query(ctx, func(scan dbconn.Scan) error {
+	err := q.Query(ctx, func(scan dbconn.Scan) error {
 		return each(func(dest ...any) error { return scan(r.after(dest...)...) })
-	}, query, r.before(args)...)
+	}, "SELECT found.*, "+receiptColumns+" FROM ("+query+") found", r.before(args)...)
 	return r.Receipt, err
 }
 
