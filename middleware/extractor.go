@@ -59,8 +59,8 @@ func FromBrokerKey() Extractor {
 }
 
 // FromOffset takes "topic/partition/offset" from the message's [oncemill.Delivery].
-// It catches redeliveries, but not a message that was published twice, and it
-// mistakes new messages for old ones if the topic is deleted and made again.
+// It catches redeliveries, but not a message that was published twice. If the topic
+// is deleted and made again, new messages get the keys of old ones, and are mismatches.
 func FromOffset() Extractor {
 	return func(msg *message.Message) (string, error) {
 		d, ok := oncemill.DeliveryFrom(msg.Context())

@@ -42,7 +42,11 @@ func stampedWithUUID(msg *message.Message, id string) bool {
 	if id != msg.UUID || msg.Metadata[oncemill.MetadataBizType] == "" {
 		return false
 	}
-	inBody, _ := FromJSON(msg.Payload, []string{oncemill.MetadataBizID})
+	if !mentionsBizID(msg.Payload) {
+		return true
+	}
+	body, _ := parseJSON(msg.Payload)
+	inBody, _ := fieldInAnyCase(body, oncemill.MetadataBizID)
 	return inBody != id
 }
 

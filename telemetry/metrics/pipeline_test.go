@@ -77,7 +77,8 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		drain := func() {
 			testdb.Await(t, "every message has an outcome", func() bool {
 				s := scrape(t, reg)
-				return s.sum("oncemill_messages_total")-s.sum("oncemill_messages_total", "retried") == sent &&
+				// A mismatch ends as parked.
+				return s.sum("oncemill_messages_total")-s.sum("oncemill_messages_total", "retried")-s.sum("oncemill_messages_total", "mismatch") == sent &&
 					s.sum("oncemill_outbox_messages", "pending") == 0 && s.sum("oncemill_outbox_publishes_total", "parked") == 1
 			})
 		}
@@ -102,24 +103,24 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		applied := db.Count("ledger")
 		require.Equal(t, 20, applied)
 		require.Len(t, db.Ledger(), applied)
-		require.Equal(t, 3, db.Count("dead_letter"))
-		testdb.Await(t, "the records are pruned", func() bool {
+		require.Equal(t, 5, db.Count("dead_letter"))
+		testdb.Await(t, "the records are pruned, but for the two that have a dead letter", func() bool {
 			_, err := p.Store.Prune(t.Context(), store.Retention{Age: time.Second})
 			require.NoError(t, err)
-			return db.Count("idempotent_record") == 0
+			return db.Count("idempotent_record") == 2
 		})
 
 		s := scrape(t, reg)
-		for outcome, want := range map[string]int{"applied": applied, "cached_duplicate": 5, "mismatch": 2, "duplicate": 4, "retried": 3, "parked": 3} {
+		for outcome, want := range map[string]int{"applied": applied, "cached_duplicate": 5, "mismatch": 2, "duplicate": 4, "retried": 3, "parked": 5} {
 			assert.EqualValues(t, want, s.sum("oncemill_messages_total", label, outcome), outcome)
 		}
 		assert.EqualValues(t, applied, s.sum("oncemill_commit_group_size_sum", label))
-		assert.EqualValues(t, applied, s.sum("oncemill_pruned_records_total"))
+		assert.EqualValues(t, applied-2, s.sum("oncemill_pruned_records_total"))
 		assert.EqualValues(t, runs.Load(), s.sum("oncemill_handler_duration_seconds_count", label))
 		assert.GreaterOrEqual(t, s.sum("oncemill_handler_duration_seconds_count", "error"), 6.0)
 		assert.Positive(t, s.sum("oncemill_commit_duration_seconds_sum", label))
 		assert.EqualValues(t, cache.failures.Load(), s.sum("oncemill_cache_errors_total", label))
-		assert.EqualValues(t, 3, s.sum("oncemill_dead_letters", label))
+		assert.EqualValues(t, 5, s.sum("oncemill_dead_letters", label))
 		assert.Less(t, s.sum("oncemill_dead_letters_newest_age_seconds", label), 900.0)
 		assert.Equal(t, sent+2, s.sum("oncemill_outbox_enqueued_total"))
 		assert.Equal(t, sent, s.sum("oncemill_outbox_publishes_total", topic, "published"))

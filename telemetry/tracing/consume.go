@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.opentelemetry.io/otel/attribute"
@@ -79,6 +80,9 @@ func annotate(ctx context.Context, e oncemill.Event) {
 	case oncemill.EventDuplicate, oncemill.EventCachedDuplicate, oncemill.EventMismatch:
 		conclude(span, e, keyDuplicate.Bool(true))
 	case oncemill.EventParked: // the message is acked, so the middleware sees no error
+		if errors.Is(e.Err, oncemill.ErrPayloadMismatch) {
+			e.Kind = oncemill.EventMismatch // which says more
+		}
 		conclude(span, e)
 		fail(span, e.Err)
 	case oncemill.EventRetried, oncemill.EventHandled, oncemill.EventCommitted, oncemill.EventCacheFailed:

@@ -71,6 +71,7 @@ func TestRetryParkAndReplayStayInTheTrace(t *testing.T) {
 	p.Produce(topic, pipeline.Order(t.Context(), "A-1", "tea"), pipeline.Order(t.Context(), "A-1", "coffee"))
 	assert.Equal(t, "true", await("cached_duplicate").attr("oncemill.duplicate"))
 	assert.Equal(t, "true", await("mismatch").attr("oncemill.duplicate"))
+	assert.Equal(t, codes.Error, await("mismatch").Status().Code, "it is kept as a dead letter")
 }
 
 func TestEnqueueChoosesItsParent(t *testing.T) {
