@@ -2,6 +2,7 @@ package adaptertest
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testenv"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )
@@ -135,5 +137,27 @@ func testCutMidRelay(t *testing.T, target Target) {
 	breakFor()
 
 	assert.Equal(t, sent.IDs(), FirstArrivals(t, Subscribe(t, direct, topic, group), len(sent)))
+	assert.Empty(t, Parked(t, box))
+}
+
+// Each order emits two events under one key, and no group reads the first yet.
+func testTopicWithoutGroup(t *testing.T, target Target) {
+	db, broker := target.database(t), target.Open(t)
+	audit, created := testenv.Name("audit"), Topic(t, broker, group)
+	st, sent := db.Store(store.Config{}), Numbered(20, 10)
+	var box *outbox.Outbox
+	for _, msg := range sent {
+		Enqueue(t, db, st, audit, msg)
+		box = Enqueue(t, db, st, created, msg)
+	}
+	RunRelay(t, box, broker.Publisher(), outbox.RelayConfig{})
+
+	for _, topic := range []string{created, audit} {
+		got := FirstArrivals(t, Subscribe(t, broker, topic, group), len(sent))
+		require.ElementsMatch(t, sent.IDs(), got)
+		for i, first := range sent[:10] {
+			assert.Less(t, slices.Index(got, first.UUID), slices.Index(got, sent[i+10].UUID), "the order of a key on %s", topic)
+		}
+	}
 	assert.Empty(t, Parked(t, box))
 }

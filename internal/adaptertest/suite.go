@@ -64,6 +64,7 @@ func Run(t *testing.T, target Target) {
 		{"Guard/RepeatIsAbsorbed", testRepeatIsAbsorbed},
 		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
 		{"Relay/TooLargeIsParked", testTooLargeIsParked},
+		{"Relay/TopicWithoutGroupHoldsUpNoOther", testTopicWithoutGroup},
 	}
 	if target.Proxy != nil {
 		cases = append(cases,
