@@ -202,6 +202,30 @@ func TestATimedOutStatementFreesItsKey(t *testing.T) {
 	})
 }
 
+func TestTheServersTimeoutsUseNoAttempt(t *testing.T) {
+	eachAtOnce(t, func(t *testing.T, db *testdb.DB) {
+		s := newService(db)
+		// The server ends the session while the handler is busy with something else.
+		limit, session, open := "SET idle_in_transaction_session_timeout = 20", "pg_backend_pid()", "pg_stat_activity WHERE pid = ?"
+		if db.Kind == testdb.MySQL {
+			limit, session, open = "SET wait_timeout = 1", "CONNECTION_ID()", "information_schema.processlist WHERE id = ?"
+		}
+		runs := 0
+		require.NoError(t, s.stack(middleware.Config{MaxAttempts: 1}, func(msg *message.Message) error {
+			ctx := msg.Context()
+			err := s.effect(msg)
+			if runs++; runs == 1 {
+				var id int64
+				require.NoError(t, dbconn.QueryRow(ctx, must(engine.ScopeFrom(ctx)).Tx, "SELECT "+session, nil, &id))
+				require.NoError(t, s.InTx(ctx, limit))
+				testdb.Await(t, "the session has gone", func() bool { return db.Count(open, id) == 0 })
+			}
+			return err
+		})(beforeTheLimit(t), "x"))
+		assert.Equal(t, testdb.Once("x"), s.Ledger())
+	})
+}
+
 func TestWaitingMessagesLeaveSomeOfThePool(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ limit, share int }{"postgres": {8, 6}, "pgx": {4, 3}, "unlimited": {0, 32}} {

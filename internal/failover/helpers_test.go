@@ -6,16 +6,20 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/doctor"
 	"github.com/oncemill/oncemill/internal/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
@@ -135,6 +139,13 @@ func (s *service) fillPool(t *testing.T, n int) {
 	}
 	done.Wait()
 	require.NoError(t, errors.Join(errs...))
+}
+
+// diagnosis is what doctor says of the database.
+func (s *service) diagnosis(ctx context.Context) string {
+	var report doctor.Report
+	report.Store(ctx, doctor.Database{Pool: dbconn.FromDB(s.DB.DB), Dialect: dialect.Handle(s.Dialect).Unwrap(), MaxLag: time.Hour})
+	return fmt.Sprint(report.Findings)
 }
 
 // background runs f, and returns a channel for its error.

@@ -3,9 +3,12 @@ package failover_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"log/slog"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
@@ -34,6 +37,36 @@ func newHookedService(t *testing.T, db *testdb.DB, hook commitHook) *service {
 	require.NoError(t, err)
 	s.store = (*store.Store)(e)
 	return s
+}
+
+// newWrappedService has a PostgreSQL driver that hides pgx, as tracing libraries do.
+func newWrappedService(t *testing.T, db *testdb.DB) *service {
+	t.Helper()
+	pool := sql.OpenDB(wrappingConnector{stdlib.GetConnector(*must(pgx.ParseConfig(db.URL)))})
+	pool.SetMaxIdleConns(16)
+	t.Cleanup(func() { _ = pool.Close() })
+	s := &service{DB: db}
+	s.store = must(store.New(t.Context(), pool, db.Dialect, store.Config{Logger: slog.New(slog.NewTextHandler(s, nil))}))
+	return s
+}
+
+type wrappingConnector struct{ driver.Connector }
+
+type standardConn interface {
+	driver.Conn
+	driver.ConnBeginTx
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.NamedValueChecker
+	driver.SessionResetter
+}
+
+func (c wrappingConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return struct{ standardConn }{conn.(standardConn)}, nil
 }
 
 type hookedPool struct {

@@ -17,7 +17,7 @@ import (
 func TestNothingIsAckedThatASemiSynchronousReplicaLacks(t *testing.T) {
 	t.Parallel()
 	source := testenv.Reserve(t, testenv.MariaDB)
-	source.Configure("log-bin = binlog\nserver-id = 1\ninnodb-buffer-pool-size = 32M\ninnodb-log-file-size = 8M\nrpl-semi-sync-master-timeout = 3600000")
+	source.Configure("log-bin = binlog\nserver-id = 1\ninnodb-buffer-pool-size = 32M\ninnodb-log-file-size = 8M")
 	source.Start()
 	admin, db := testdb.Open(t, source.URL()), testdb.Open(t, source.URL())
 	db.MustExec("CREATE TABLE ledger (entry VARBINARY(600) NOT NULL)")
@@ -26,6 +26,9 @@ func TestNothingIsAckedThatASemiSynchronousReplicaLacks(t *testing.T) {
 	all := promises(t, s, "a-", must(middleware.NewMemoryCache(100)))
 
 	admin.MustExec("SET GLOBAL rpl_semi_sync_master_enabled = ON") // and no replica answers
+	assert.Contains(t, s.diagnosis(t.Context()), "goes on without a replica")
+	admin.MustExec("SET GLOBAL rpl_semi_sync_master_timeout = 3600000")
+	assert.NotContains(t, s.diagnosis(t.Context()), "goes on without a replica")
 	requireWithheld(t, s, all)
 
 	// A DBA ends the waits.

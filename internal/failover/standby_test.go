@@ -193,9 +193,13 @@ func TestNothingIsAckedThatASynchronousStandbyLacks(t *testing.T) {
 		s := newService(schemaOn(t, primary))
 		waitFor("*", "sync")
 		all := promises(t, s, "a-", cache)
+		const missing = "no synchronous standby is connected"
+		assert.NotContains(t, s.diagnosis(t.Context()), missing)
 		standby.Kill()
 		defer keepRunning(admin, "SELECT pg_cancel_backend"+waiters)()
 		requireWithheld(t, s, all)
+
+		assert.Contains(t, s.diagnosis(t.Context()), missing)
 
 		standby.Start()
 		requireKept(t, all)
@@ -209,7 +213,7 @@ func TestNothingIsAckedThatASynchronousStandbyLacks(t *testing.T) {
 	db.SetMaxIdleConns(0)
 	db.SetMaxIdleConns(16)
 	requireKept(t, promises(t, s, "b-", cache))
-	ourCancel, dbaCancel, terminate := promises(t, s, "c-", cache), promises(t, s, "d-", cache), promises(t, s, "e-", cache)
+	ourCancel, dbaCancel, terminate := promises(t, s, "c-", cache), promises(t, newWrappedService(t, db), "d-", cache), promises(t, s, "e-", cache)
 	standby.Kill()
 
 	stop := keepRunning(admin, "SELECT pg_cancel_backend"+waiters+" AND query LIKE '%effect_lease%'") // a mark outlasts its message
