@@ -49,6 +49,10 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		log.Fatal(err)
 	}
+	// The tests mostly wait for the broker's timers, so more can run at once than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		log.Fatal(err)
+	}
 	m.Run()
 }
 

@@ -34,6 +34,8 @@ type claim struct {
 	done     chan struct{}
 	err      error // of the last commit; set before done is closed
 
+	// at is how far the queue has been read. Others may look at it once done is closed.
+	at      position
 	restart restart
 	// sendBackFailing is set while send-backs fail, so that it is logged once.
 	sendBackFailing atomic.Bool
@@ -48,6 +50,7 @@ func (s *subscription) startClaim(ctx context.Context, q remoting.Queue, previou
 		defer cancel()
 		if previous != nil {
 			<-previous.done
+			c.at = previous.at
 		}
 		c.run(ctx)
 	})
@@ -65,8 +68,10 @@ func (c *claim) run(ctx context.Context) {
 	c.awaitHandover(ctx)
 	var from int64
 	found := c.persist(ctx, "read the committed offset", func(addr string) (err error) {
-		from, err = c.sub.client.Offset(ctx, addr, c.sub.member.Group, c.queue)
-		return err
+		if from, err = c.sub.client.Offset(ctx, addr, c.sub.member.Group, c.queue); err != nil {
+			return err
+		}
+		return c.checkEarlierReading(ctx, addr)
 	})
 	p := newProgress(from)
 	for again := found; again; {
@@ -115,12 +120,12 @@ func (c *claim) read(ctx context.Context, p *progress, offset int64) {
 	defer src.Close()
 	defer cancel()
 
-	at := position{offset: offset}
+	c.at = position{offset: offset}
 	for {
 		var msgs []remoting.Message
 		var failed bool
 		if !c.persist(ctx, "pull", func(addr string) (err error) {
-			msgs, at, err = c.advance(ctx, addr, at)
+			msgs, c.at, err = c.advance(ctx, addr, c.at)
 			failed = failed || err != nil
 			return err
 		}) {
@@ -139,9 +144,9 @@ func (c *claim) read(ctx context.Context, p *progress, offset int64) {
 			}
 			offset = stored.QueueOffset + 1
 		}
-		if at.offset > offset {
-			p.skipTo(at.offset)
-			offset = at.offset
+		if c.at.offset > offset {
+			p.skipTo(c.at.offset)
+			offset = c.at.offset
 		}
 	}
 }

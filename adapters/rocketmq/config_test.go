@@ -160,3 +160,28 @@ func TestProducerOptions(t *testing.T) {
 	err := target(t).Open(t).Publisher().Publish(topic, msg)
 	require.ErrorIs(t, err, oncemill.ErrTooLarge)
 }
+
+func TestAnInterceptorSeesTheSendAndItsResult(t *testing.T) {
+	t.Parallel()
+	var addr string
+	var result primitive.SendResult
+	broker := target(t, rocketmq.WithProducerOptions(producer.WithInterceptor(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
+		msg, _ := req.(*primitive.Message)
+		if string(msg.Body) == "dropped" {
+			return nil
+		}
+		msg.WithProperty("added", "yes")
+		err := next(ctx, req, reply)
+		call, _ := primitive.GetProducerCtx(ctx)
+		addr, result = call.BrokerAddr, *call.SendResult
+		return err
+	}))).Open(t)
+	topic := adaptertest.Topic(t, broker, group)
+	require.ErrorContains(t, broker.Publisher().Publish(topic, adaptertest.Keyed("dropped", "k")), "did not pass the message on")
+	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("a", "k")))
+
+	assert.Equal(t, "yes", adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, group)).Metadata["added"])
+	assert.Equal(t, brokerAddr(t), addr)
+	assert.Equal(t, topic, result.MessageQueue.Topic)
+	assert.NotEmpty(t, result.OffsetMsgID)
+}

@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
@@ -27,6 +28,11 @@ type fingerprint struct {
 	storedAt int64
 }
 
+// differs says no if either is unknown: a message that has expired proves nothing.
+func (f fingerprint) differs(other fingerprint) bool {
+	return f != other && f != fingerprint{} && other != fingerprint{}
+}
+
 func fingerprintOf(msgs []remoting.Message, offset int64) fingerprint {
 	for _, msg := range msgs {
 		if msg.QueueOffset == offset {
@@ -45,7 +51,8 @@ func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoti
 		return nil, unsettled, err
 	}
 	if batch.Outside && at.offset > batch.End {
-		return nil, unsettled, c.rewind(ctx, at, batch)
+		c.rewind(at, batch)
+		return nil, unsettled, errRestart
 	}
 
 	next := position{offset: max(batch.Next, at.offset), settled: true}
@@ -61,8 +68,9 @@ func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoti
 			return nil, unsettled, err
 		}
 	}
-	if at.before != (fingerprint{}) && found != (fingerprint{}) && found != at.before {
-		return nil, unsettled, c.rewind(ctx, at, batch)
+	if at.before.differs(found) {
+		c.rewind(at, batch)
+		return nil, unsettled, errRestart
 	}
 
 	// A new group starts at 0, which may have expired long ago.
@@ -70,6 +78,22 @@ func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoti
 		c.log.Warn("rocketmq: messages expired before the group read them", "from", at.offset, "to", next.offset)
 	}
 	return batch.Messages, next, nil
+}
+
+// checkEarlierReading is for a queue that this member has read before. A broker that
+// is down leaves the route, which ends the claim, and it may return with a lost tail.
+func (c *claim) checkEarlierReading(ctx context.Context, addr string) error {
+	if c.at.offset == 0 {
+		return nil
+	}
+	batch, err := c.peek(ctx, addr, c.at.offset-1)
+	if err == nil && (batch.End < c.at.offset || c.at.before.differs(fingerprintOf(batch.Messages, c.at.offset-1))) {
+		c.rewind(c.at, batch)
+	}
+	if errors.Is(err, errRestart) {
+		return nil
+	}
+	return err
 }
 
 func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64) (fingerprint, error) {
@@ -81,11 +105,10 @@ func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64) (f
 }
 
 // rewind goes to the oldest message, since nothing says where the new ones begin.
-func (c *claim) rewind(ctx context.Context, at position, batch remoting.Batch) error {
+func (c *claim) rewind(at position, batch remoting.Batch) {
 	c.log.Warn("rocketmq: the queue has lost messages or was made again; reading it again from the oldest",
 		"offset", at.offset, "oldest", batch.Oldest, "end", batch.End)
 	c.restart.at(batch.Oldest)
-	return ctx.Err()
 }
 
 // reset obeys an operator. The messages in flight are let go, even when the new
@@ -94,6 +117,9 @@ func (c *claim) reset(offset int64) {
 	c.log.Warn("rocketmq: an operator has reset the group's offset", "to", offset)
 	c.restart.at(offset)
 }
+
+// errRestart ends a step of reading that has asked for a restart.
+var errRestart = errors.New("the queue is to be read from another offset")
 
 // restart ends a claim's reading, and holds the offset at which the next begins.
 type restart struct {

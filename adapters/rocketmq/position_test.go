@@ -3,6 +3,7 @@ package rocketmq_test
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -67,6 +68,28 @@ func TestATopicThatIsMadeAgainIsReadFromItsStart(t *testing.T) {
 			awaitCommitted(t, topic, int64(c.again))
 		})
 	}
+}
+
+// A broker that is down leaves the route, so its queues are let go and claimed again.
+func TestAQueueThatReturnsWithOtherMessagesIsReadFromItsStart(t *testing.T) {
+	t.Parallel()
+	var log logs
+	op, board, direct := sharedOperator(t), newSwitchboard(t), target(t).Open(t, with("queues", "1"))
+	topic := adaptertest.Topic(t, direct, group)
+	messages := adaptertest.Subscribe(t, target(t).Open(t, via(board.url), noAutoCreate, log.collect), topic, group)
+	expect(t, messages, publish(t, direct, topic, "old", 5))
+	awaitCommitted(t, topic, 5)
+
+	board.editAnswers(strings.NewReplacer(`"perm":6`, `"perm":0`).Replace)
+	log.await(t, "queues that cannot be read")
+	op.deleteTopic(t, topic)
+	op.updateTopic(t, topic, 1, 1, readWrite)
+	sent := publish(t, direct, topic, "new", 8)
+	// As after a power cut, which can spare the offsets and take the newest messages.
+	require.NoError(t, op.client.Commit(t.Context(), op.broker, groupName(topic), queue(topic, 0), 5))
+
+	board.editAnswers(func(answer string) string { return answer })
+	expect(t, messages, sent)
 }
 
 func TestAnOperatorsResetHolds(t *testing.T) {

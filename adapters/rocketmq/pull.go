@@ -60,7 +60,7 @@ func (c *claim) request(ctx context.Context, addr string, m remoting.Member, off
 	if err == nil && batch.Reset {
 		// The broker allows an offset past the end, which would then look like lost messages.
 		c.reset(min(batch.Next, batch.End))
-		return remoting.Batch{}, context.Canceled
+		return remoting.Batch{}, errRestart
 	}
 	return batch, err
 }

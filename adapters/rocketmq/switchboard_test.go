@@ -60,8 +60,8 @@ func (s *switchboard) inject(f fault) { s.fault.Store(&f) }
 // editAnswers changes what the name server says from now on.
 func (s *switchboard) editAnswers(edit func(answer string) string) { s.edit.Store(&edit) }
 
-// newSwitchboard speaks TLS to its clients if it is given a certificate.
-func newSwitchboard(t *testing.T, certs ...tls.Certificate) *switchboard {
+// newSwitchboard speaks TLS to its clients if it is given a config for that.
+func newSwitchboard(t *testing.T, secure ...*tls.Config) *switchboard {
 	t.Helper()
 	u, err := url.Parse(testenv.URL(t, testenv.RocketMQ))
 	require.NoError(t, err)
@@ -71,8 +71,8 @@ func newSwitchboard(t *testing.T, certs ...tls.Certificate) *switchboard {
 
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	if len(certs) > 0 {
-		listener = tls.NewListener(listener, &tls.Config{Certificates: certs})
+	if len(secure) > 0 {
+		listener = tls.NewListener(listener, secure[0])
 	}
 	s.Proxy, err = faultproxy.New(listener.Addr().String())
 	require.NoError(t, err)

@@ -182,7 +182,7 @@ func TestPublishingVerifiesTheCertificate(t *testing.T) {
 		certFile, keyFile := selfSigned(t)
 		cert, err := tls.LoadX509KeyPair(certFile, keyFile)
 		require.NoError(t, err)
-		return newSwitchboard(t, cert), certFile
+		return newSwitchboard(t, &tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: tls.RequireAnyClientCert}), certFile
 	}
 	trusted, caFile := withOwnCertificate()
 	stranger, _ := withOwnCertificate()
@@ -191,7 +191,10 @@ func TestPublishingVerifiesTheCertificate(t *testing.T) {
 		reached.Store(true)
 		return 0
 	})
-	broker := target(t).Open(t, via(trusted.url), func(cfg *adapters.Config) { cfg.TLS.CAFile = caFile })
+	broker := target(t).Open(t, via(trusted.url), func(cfg *adapters.Config) {
+		cfg.TLS.CAFile = caFile
+		cfg.TLS.CertFile, cfg.TLS.KeyFile = selfSigned(t)
+	})
 	first, second := adaptertest.Topic(t, broker), adaptertest.Topic(t, broker)
 	require.NoError(t, broker.Publisher().Publish(first, adaptertest.Keyed("a", "k")))
 
