@@ -9,7 +9,10 @@ import (
 // round is likely to find work at once.
 func (r *relayRun) claim() (b *batch, more bool, err error) {
 	ctx := r.recording
-	table := r.box.table
+	table := r.table
+	if err := table.RaiseFloor(ctx, time.Now()); err != nil && ctx.Err() == nil {
+		r.box.engine.Logger().DebugContext(ctx, "relay searches the outbox from its start", "error", err)
+	}
 	maxRows, paused := r.health.limits(time.Now())
 
 	due, err := table.Due(ctx, r.cfg.BatchSize, paused)

@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/outboxdb"
 	"github.com/oncemill/oncemill/internal/schema"
 )
 
@@ -114,7 +115,7 @@ func (r *Relay) Run(ctx context.Context) error {
 
 	r.box.bell.relays.Add(1)
 	defer r.box.bell.relays.Add(-1)
-	run := &relayRun{Relay: r, running: ctx, publishing: publishing, recording: recording, settled: make(chan struct{}, 1)}
+	run := &relayRun{Relay: r, table: r.box.table.ForRelay(), running: ctx, publishing: publishing, recording: recording, settled: make(chan struct{}, 1)}
 	defer run.wg.Wait()
 	run.wg.Go(func() { r.box.bell.listen(ctx) })
 	run.loop()
@@ -124,6 +125,7 @@ func (r *Relay) Run(ctx context.Context) error {
 // relayRun is the state of one call of Run.
 type relayRun struct {
 	*Relay
+	table                          outboxdb.Table
 	running, publishing, recording context.Context
 	wg                             sync.WaitGroup
 	// settled rings when a batch ends, which may have freed held rows.

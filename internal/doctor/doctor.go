@@ -89,6 +89,7 @@ func (r *Report) Store(ctx context.Context, db Database) {
 	if layout, ok := r.schema(ctx, db); ok {
 		r.site(ctx, db, layout, server)
 		r.backlog(ctx, db, layout)
+		r.snapshots(ctx, db, layout)
 	}
 }
 

@@ -11,6 +11,9 @@ import (
 // maxLinkReads bounds the work of one Link. A row left [Unknown] only waits a round.
 const maxLinkReads = 40
 
+// maxLinkKeys keeps a statement inside the smallest max_allowed_packet that start-up accepts.
+const maxLinkKeys = 4000
+
 // Link finds the predecessors of the candidates whose key's head is among
 // them, so that a run of one key's rows can share a lease.
 func (t Table) Link(ctx context.Context, candidates []Candidate) error {
@@ -29,7 +32,7 @@ func (t Table) Link(ctx context.Context, candidates []Candidate) error {
 	}
 	slices.Sort(keys)
 	for reads := 0; len(keys) > 0 && reads < maxLinkReads; reads++ {
-		done, err := t.linkKeys(ctx, keys, waiting)
+		done, err := t.linkKeys(ctx, keys[:min(len(keys), maxLinkKeys)], waiting)
 		if err != nil {
 			return err
 		}

@@ -15,12 +15,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire"
@@ -38,10 +36,14 @@ type Table struct {
 	engine *engine.Engine
 	syntax *dialect.Syntax
 	name   string
+	// floor is nil, except in a relay on a database that needs one.
+	floor *floor
 }
 
 // Of returns the outbox of e.
-func Of(e *engine.Engine) Table { return Table{e, e.Syntax(), e.Layout().Outbox()} }
+func Of(e *engine.Engine) Table {
+	return Table{engine: e, syntax: e.Syntax(), name: e.Layout().Outbox()}
+}
 
 // Row is one message in the outbox.
 type Row struct {
@@ -67,38 +69,6 @@ func (r *Row) Message() (*message.Message, error) {
 		wire.FillIdentity(msg.Metadata, r.BizID, r.BizType, key)
 	}
 	return msg, err
-}
-
-// One statement stays well inside every dialect's limits on size and arguments.
-const (
-	maxInsertRows  = 500
-	maxInsertBytes = 1 << 20
-)
-
-// Insert adds rows, in order, in the caller's transaction.
-func (t Table) Insert(ctx context.Context, tx dbconn.Execer, rows []Row) error {
-	for len(rows) > 0 {
-		var values []string
-		var args []any
-		for size := 0; len(rows) > 0 && len(values) < maxInsertRows && size < maxInsertBytes; rows = rows[1:] {
-			r := &rows[0]
-			size += len(r.Payload) + len(r.Metadata)
-			args = append(args, []byte(r.Topic), []byte(r.MessageID), []byte(r.BizID), []byte(r.BizType), []byte(r.Key),
-				r.Metadata, dialect.NotNull(r.Payload))
-			if r.Due == 0 {
-				values = append(values, "(?,?,?,?,?,?,?,0,"+t.syntax.Now+")")
-			} else {
-				values = append(values, "(?,?,?,?,?,?,?,1,"+t.syntax.FromMillis+")")
-				args = append(args, r.Due)
-			}
-		}
-		_, err := t.engine.Exec(ctx, tx, "INSERT INTO "+t.name+
-			" (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at) VALUES "+strings.Join(values, ","), args...)
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // update changes those of the rows that meet the condition, and returns how many.
