@@ -63,10 +63,13 @@ func (s *Store) Prune(ctx context.Context, r Retention) (int64, error) {
 }
 
 // RunPruner calls [Store.Prune] now and at every interval until ctx ends, and
-// then returns nil. It logs a failed round, and carries on.
+// then returns nil. It logs a failed round, and carries on. It returns an error
+// at once if r is invalid, or the database user lacks a right that it needs.
 func (s *Store) RunPruner(ctx context.Context, r Retention) error {
 	r, err := s.pruning(r)
 	if err != nil {
+		// It is often started with a go statement, which drops the error.
+		s.core().Logger().ErrorContext(ctx, "the pruner cannot start", "error", err)
 		return err
 	}
 	for {

@@ -34,7 +34,7 @@ var (
 var (
 	starting = Job{"start-up", func(l Layout) []need { return []need{{l.Meta(), reads}} }}
 	Guarding = Job{"the guard", func(l Layout) []need {
-		return l.confirming(append(l.onRecords(adds), need{l.DeadLetters(), everything}, need{l.DeadLetterParts(), addsAndDeletes})...)
+		return l.confirming(append(l.onRecords(adds), l.parking()...)...)
 	}}
 	Relaying = Job{"the relay", func(l Layout) []need { return l.confirming(need{l.Outbox(), removes}) }}
 	Pruning  = Job{"the pruner", func(l Layout) []need {
@@ -44,8 +44,10 @@ var (
 		return []need{{l.Archive(), []dialect.Right{dialect.Insert}}}
 	}}
 	Responding = Job{"httpidem", func(l Layout) []need { return l.confirming(need{l.Responses(), everything}) }}
-	Leasing    = Job{"the lease guard", func(l Layout) []need { return l.confirming(need{l.Leases(), everything}) }}
-	Issuing    = Job{"the token issuer", func(l Layout) []need { return []need{{l.Tokens(), addsAndDeletes}} }}
+	Leasing    = Job{"the lease guard", func(l Layout) []need {
+		return l.confirming(append([]need{{l.Leases(), everything}}, l.parking()...)...)
+	}}
+	Issuing = Job{"the token issuer", func(l Layout) []need { return []need{{l.Tokens(), addsAndDeletes}} }}
 
 	// Jobs lists those that a service may choose to run.
 	Jobs = []Job{Guarding, Relaying, Pruning, Archiving, Responding, Leasing, Issuing}
@@ -57,6 +59,10 @@ func (l Layout) confirming(needs ...need) []need {
 		needs = append(needs, need{l.Meta(), []dialect.Right{dialect.Insert, dialect.Update}})
 	}
 	return needs
+}
+
+func (l Layout) parking() []need {
+	return []need{{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}}
 }
 
 func (l Layout) onRecords(rights []dialect.Right) []need {

@@ -55,3 +55,11 @@ func (db *DB) With(options ...string) *DB {
 
 // IsMariaDB reports whether a database of the kind [MySQL] is on the MariaDB server.
 func (db *DB) IsMariaDB() bool { return db.Kind == MySQL && onMariaDB(db.tb) }
+
+// UserName is the user that the pool logs in as.
+func (db *DB) UserName() string {
+	db.tb.Helper()
+	u, err := url.Parse(db.URL)
+	require.NoError(db.tb, err)
+	return u.User.Username()
+}
