@@ -84,7 +84,7 @@ func TestAProxysErrorLeavesACommitUnknown(t *testing.T) {
 			id := fmt.Sprint(i)
 			answer.Store(&lie)
 			applied, err := s.once(t.Context(), id)
-			require.NoError(t, err, lie)
+			require.NoError(t, err, "%v", lie)
 			assert.True(t, applied, lie)
 			assert.Equal(t, 1, s.Ledger()[id], lie)
 
