@@ -35,7 +35,7 @@ func TestAKilledConsumersMessageComesBack(t *testing.T) {
 		query.Set("lease", "3s")
 		u.RawQuery = query.Encode()
 		adaptertest.RunKilled(t, d.Target, u.String(), func() { d.awaitCommitted(t, 5) })
-	})
+	}, testenv.Postgres, testenv.MySQL)
 }
 
 func TestOutlivesAKilledServer(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	at "github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testenv"
 )
 
 // patientClose lets a test hold a message through a rebalance.
@@ -74,7 +75,7 @@ func TestAJoinerWaitsForTheHandlerOfItsKey(t *testing.T) {
 		case <-time.After(at.Patience):
 			require.FailNow(t, "the group did not settle")
 		}
-	})
+	}, testenv.Postgres, testenv.MySQL)
 }
 
 func TestAFrozenMemberIsReplacedAndFenced(t *testing.T) {

@@ -148,7 +148,7 @@ func (postgres) insert(ctx context.Context, db *stdsql.DB, q wmsql.Query) error 
 	}
 	defer conn.Close()
 	return conn.Raw(func(driverConn any) error {
-		native := driverConn.(*stdlib.Conn).Conn() //nolint:errcheck,forcetypeassert // openPostgres made the pool.
+		native := driverConn.(*stdlib.Conn).Conn() // openPostgres made the pool.
 		delete(native.PgConn().CustomData(), unreplicatedKey)
 		_, err := native.Exec(ctx, q.Query, q.Args...)
 		switch {

@@ -132,7 +132,7 @@ func TestAPoolOfSilentConnectionsCostsOneTimeout(t *testing.T) {
 		defer proxy.Cut()
 		_ = broker.Publisher().Publish("orders", at.Keyed("may time out", "k"))
 		publish(t, broker, "orders", "a")
-	})
+	}, testenv.Postgres, testenv.MySQL)
 }
 
 func TestATableThatCanLoseMessagesIsRefused(t *testing.T) {
