@@ -136,3 +136,19 @@ func TestUnsafeSettingsAreRefusedByName(t *testing.T) {
 		}
 	}, testdb.Postgres, testdb.MySQL)
 }
+
+// A pooler in transaction mode gives a client another session, without the
+// statements that it prepared. DEALLOCATE ALL has the same effect.
+func TestAPoolerThatLosesPreparedStatementsIsNamed(t *testing.T) {
+	t.Parallel()
+	admin := testdb.New(t, testdb.Postgres)
+	reopen := func(db *testdb.DB) error {
+		db.SetMaxOpenConns(1)
+		db.Store(store.Config{})
+		db.MustExec("DO 'BEGIN EXECUTE ''DEALLOCATE ALL''; END'")
+		_, err := db.TryStore(store.Config{})
+		return err
+	}
+	require.ErrorContains(t, reopen(admin.With()), "default_query_exec_mode=exec")
+	require.NoError(t, reopen(admin.With("default_query_exec_mode=exec")))
+}

@@ -34,6 +34,8 @@ func TestDoctorFindsWhatStartUpRefuses(t *testing.T) {
 		}
 		assert.Contains(t, findings(on(t, db.With(option)), exitUnhealthy), "fail settings: "+name)
 		if db.Kind == testdb.MySQL && !db.IsMariaDB() {
+			assert.Regexp(t, "warn durability: sql_log_bin is off.*\nwarn durability: auto_increment_increment",
+				findings(on(t, db.With("sql_log_bin=0", "auto_increment_increment=2")), exitOK))
 			assert.Regexp(t, "fail settings: binlog_format is STATEMENT.* => set binlog_format to ROW", findings(on(t, db.With("binlog_format=STATEMENT")), exitUnhealthy))
 		}
 

@@ -36,6 +36,8 @@ var settings = map[string][]setting{
 		{Warn, "CAST(@@innodb_doublewrite AS CHAR) IN ('OFF', '0')", "innodb_doublewrite is off, so a power cut can corrupt a page", "set innodb_doublewrite = ON, unless the file system never tears a write"},
 		{Warn, semiSyncGivesUp, "semi-synchronous replication goes on without a replica after a timeout, and a failover then loses acked messages",
 			"set rpl_semi_sync_source_timeout (on MariaDB rpl_semi_sync_master_timeout) to 3600000 or more"},
+		{Warn, "@@log_bin AND NOT @@sql_log_bin", "sql_log_bin is off for this user, so no replica gets its commits", "take sql_log_bin out of the URL and init_connect"},
+		{Warn, "@@auto_increment_increment > 1", "auto_increment_increment suggests several primaries, and ids from two of them do not keep a key's order", "send all writes to one node at a time"},
 		{Warn, "@@read_only", "the server is read-only, as a replica is", "point services, the relay and commands that write at the primary"},
 	},
 	// SQLite's other settings belong to each connection, and cannot be seen from here.

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -30,7 +31,7 @@ func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, cfg Config) 
 	}
 	e, err := open(ctx, pool, d, options{cfg, layout})
 	if err != nil {
-		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, err)
+		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, explainPooler(err))
 	}
 	return e, nil
 }
@@ -51,4 +52,15 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts options
 		return nil, err
 	}
 	return e, e.opts.Layout.CheckInserts()
+}
+
+// explainPooler names the usual cause of a prepared statement that PostgreSQL
+// does not know, or already has.
+func explainPooler(err error) error {
+	var server interface{ SQLState() string }
+	if errors.As(err, &server) && (server.SQLState() == "26000" || server.SQLState() == "42P05") {
+		return fmt.Errorf("%w; a pooler such as PgBouncer is not keeping prepared statements: "+
+			"add default_query_exec_mode=exec to the URL, or set the pooler's max_prepared_statements", err)
+	}
+	return err
 }

@@ -51,6 +51,9 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := t.refuseHiddenRows(ctx); err != nil {
+		return nil, err
+	}
 	im := &Import{reader: r, Samples: []Sample{}, Faults: []plain.Text{}, Warnings: []plain.Text{}}
 	var full, untyped, ancient int64
 	width := t.width()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,7 +100,8 @@ func (r *reader) query() string {
 			selected[i] += "::text" // drops the padding
 		}
 	}
-	return "SELECT " + strings.Join(selected, ", ") + " FROM " + r.quote(r.name)
+	// The LIMIT overrides MySQL's sql_select_limit, which would leave keys out.
+	return "SELECT " + strings.Join(selected, ", ") + " FROM " + r.quote(r.name) + " LIMIT " + strconv.FormatInt(math.MaxInt64, 10)
 }
 
 // key maps the values of one row of the query.

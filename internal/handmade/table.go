@@ -45,6 +45,17 @@ func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, name, idColu
 	return t, err
 }
 
+// refuseHiddenRows keeps an import from passing for whole when it saw only some of the keys.
+func (t *Table) refuseHiddenRows(ctx context.Context) error {
+	found, err := t.dialect.(dialect.Surveyor).Survey(ctx, t.pool, []dialect.Wanted{{Name: t.name}})
+	for _, o := range found[t.name].Obstacles {
+		if o.To == dialect.Select {
+			return fmt.Errorf("table %s: %s", t.name, o.Fault)
+		}
+	}
+	return err
+}
+
 // column returns a column's name as the catalog spells it.
 func (t *Table) column(name, flag string) (string, error) {
 	for _, spelling := range [...]string{name, strings.ToLower(name)} {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
@@ -38,6 +39,9 @@ func (s survey) sequences(ctx context.Context) error {
 	}
 	wanted := dialect.ByName(s.wanted)
 	for _, seq := range all {
+		if !slices.Contains(wanted[seq.table].Columns, "id") {
+			continue
+		}
 		if wanted[seq.table].Ordered {
 			s.checkOrder(seq)
 		}
