@@ -206,7 +206,7 @@ func TestARepeatsFailureDoesNotHideAnEarlyCommit(t *testing.T) {
 		require.Equal(t, "committed-early", r.deadLetters()[0].Reason)
 		f.mustAck(t, r.replayAll()...)
 		require.Equal(t, "failed", r.deadLetters()[0].Reason, "a person has dealt with the early commit")
-	})
+	}, testdb.Postgres, testdb.MySQL) // SQLite refuses a handler's commit
 }
 
 func TestAMessageTooLargeForOneStatementIsKeptWhole(t *testing.T) {

@@ -109,7 +109,7 @@ INSERT INTO oncemill_meta (name, value) VALUES ('version', 1), ('shards', 1), ('
 
 SET @oncemill_lock_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout = 2;
 
-ALTER TABLE dead_letter ADD COLUMN reason VARBINARY(32) NOT NULL DEFAULT '';
+ALTER TABLE dead_letter ADD COLUMN reason VARBINARY(32) NOT NULL DEFAULT x'';
 
 ALTER TABLE dead_letter ADD COLUMN split_bytes BIGINT;
 
