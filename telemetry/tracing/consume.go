@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.opentelemetry.io/otel/attribute"
