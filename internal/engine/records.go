@@ -73,7 +73,7 @@ func (t *Tx) claim(records []Record) (existing map[oncemill.Key]stored, txID str
 		if claimed.Inserted == len(batch) {
 			continue
 		}
-		found, err := e.lookup(t.ctx, t.tx, table, batch)
+		found, err := e.lookup(t.ctx, t.reader(), table, batch)
 		if err != nil {
 			return nil, "", err
 		}
