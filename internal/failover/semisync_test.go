@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,6 +30,7 @@ func TestNothingIsAckedThatASemiSynchronousReplicaLacks(t *testing.T) {
 	assert.Contains(t, s.diagnosis(t.Context()), "goes on without a replica")
 	admin.MustExec("SET GLOBAL rpl_semi_sync_master_timeout = 3600000")
 	assert.NotContains(t, s.diagnosis(t.Context()), "goes on without a replica")
+	time.Sleep(time.Second) // for so long the store may remember that it was off
 	requireWithheld(t, s, all)
 
 	// A DBA ends the waits.

@@ -133,8 +133,12 @@ func requireKept(t *testing.T, all []promise) {
 func requireWithheld(t *testing.T, s *service, all []promise) {
 	t.Helper()
 	each(all, func(p promise) {
-		for limit, seen := short, false; !seen; limit += short {
-			seen = s.Count(p.rows) > 0
+		for limit, seen := short/2, false; !seen; {
+			if seen = s.Count(p.rows) > 0; seen {
+				limit = short
+			} else {
+				limit += short / 2
+			}
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			err := p.try(ctx)
 			cancel()
