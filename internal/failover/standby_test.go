@@ -193,6 +193,36 @@ func TestNothingIsAckedThatASynchronousStandbyLacks(t *testing.T) {
 	cache := must(middleware.NewMemoryCache(100))
 	const waiters = "(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
+	t.Run("a standby that is named while a handler runs and its copy waits", func(t *testing.T) {
+		s := newService(schemaOn(t, primary))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		running, proceed := make(chan struct{}), make(chan struct{})
+		first := background(func() error {
+			_, err := s.store.Once(ctx, key("x"), func(ctx context.Context) error { close(running); <-proceed; return s.Effect(ctx, "x") })
+			return err
+		})
+		<-running
+		second := background(func() error { _, err := s.once(ctx, "x"); return err })
+		testdb.Await(t, "the copy waits", func() bool { return admin.Count("pg_stat_activity WHERE wait_event_type = 'Lock'") == 1 })
+		waitFor("nobody", "async")
+		defer waitFor("", "async")
+		testdb.Await(t, "commits wait", func() bool {
+			limited, cancel := context.WithTimeout(ctx, short)
+			defer cancel()
+			_, err := admin.ExecContext(limited, "SELECT pg_logical_emit_message(true, 'test', '')")
+			return err != nil
+		})
+		close(proceed)
+		testdb.Await(t, "both wait for the standby", func() bool {
+			admin.MustExec("SELECT pg_cancel_backend" + waiters + " AND query = 'commit'")
+			return len(first)+len(second) > 0 || admin.Count("pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%''oncemill''%'") == 2
+		})
+		cancel()
+		assert.Error(t, <-first)
+		assert.Error(t, <-second)
+	})
+
 	t.Run("pgx", func(t *testing.T) {
 		s := newService(schemaOn(t, primary))
 		waitFor("*", "sync")

@@ -8,30 +8,28 @@ import (
 	"github.com/oncemill/oncemill/internal/dialect"
 )
 
-const (
-	oneRecord   = "VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"
-	manyRecords = `SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
-		$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])`
-)
+const onConflict = " ON CONFLICT (" + dialect.KeyColumns + ") DO NOTHING"
 
-// claimEnd gives one row even if every key is a duplicate, which needs a receipt too.
-var claimEnd = " ON CONFLICT (" + dialect.KeyColumns + `) DO NOTHING RETURNING 1)
-	SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, ''), ` +
-	setMark + " || " + fmt.Sprintf(takeLabel, "$10") + ", " + receiptColumns + " FROM claimed"
+// claimColumns follow the transaction's id in a claim's result. $10 is the token.
+var claimColumns = setMark + " || " + fmt.Sprintf(takeLabel, "$10") + ", " + receiptColumns
 
-func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {
-	var args []any
-	rows := manyRecords
-	if len(records) > 1 {
-		args = byColumn(records, token)
-	} else {
-		rows = oneRecord
-		_, args = dialect.RecordValues(records, token)
-	}
-	var claimed dialect.Claimed
+// Claim gives no receipt for a lone duplicate. The lookup that follows brings one.
+func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (claimed dialect.Claimed, err error) {
 	var r receipt
-	err := dbconn.QueryRow(ctx, tx, "WITH claimed AS (INSERT INTO "+table+" ("+dialect.RecordColumns+") "+rows+claimEnd,
-		r.before(args), r.after(&claimed.Inserted, &claimed.TxID, new(string))...)
+	insert := "INSERT INTO " + table + " (" + dialect.RecordColumns + ") "
+	if len(records) > 1 {
+		err = dbconn.QueryRow(ctx, tx, "WITH claimed AS ("+insert+`
+			SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
+				$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])`+onConflict+` RETURNING 1)
+			SELECT count(*), COALESCE(pg_current_xact_id_if_assigned()::text, ''), `+claimColumns+` FROM claimed`,
+			r.before(byColumn(records, token)), r.after(&claimed.Inserted, &claimed.TxID, new(string))...)
+	} else {
+		_, args := dialect.RecordValues(records, token)
+		err = tx.Query(ctx, func(scan dbconn.Scan) error {
+			claimed.Inserted++
+			return scan(r.after(&claimed.TxID, new(string))...)
+		}, insert+"VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10)"+onConflict+" RETURNING pg_current_xact_id()::text, "+claimColumns, r.before(args)...)
+	}
 	claimed.Receipt = r.Receipt
 	return claimed, err
 }
