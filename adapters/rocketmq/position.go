@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
@@ -20,6 +21,9 @@ type position struct {
 	// settled is false at the start and after a failure. The next pull is then not
 	// held, so that a queue that has changed is noticed at once.
 	settled bool
+	// overlap has the next pull begin one message early, which saves a request for
+	// that message. It is for a backlog of messages that come several to a pull.
+	overlap bool
 }
 
 // fingerprint tells apart two messages that had one offset. It is zero for none.
@@ -46,7 +50,11 @@ func fingerprintOf(msgs []remoting.Message, offset int64) fingerprint {
 // not the one that was being read, it asks for a restart, which ends ctx.
 func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoting.Message, position, error) {
 	unsettled := position{offset: at.offset, before: at.before}
-	batch, err := c.pull(ctx, addr, at.offset, at.settled)
+	from := at.offset
+	if at.overlap {
+		from--
+	}
+	batch, err := c.pull(ctx, addr, from, at.settled)
 	if err != nil {
 		return nil, unsettled, err
 	}
@@ -55,16 +63,14 @@ func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoti
 		return nil, unsettled, errRestart
 	}
 
-	next := position{offset: max(batch.Next, at.offset), settled: true}
-	if next.before = fingerprintOf(batch.Messages, next.offset-1); next.before == (fingerprint{}) {
-		if next.before, err = c.fingerprintAt(ctx, addr, next.offset-1); err != nil {
-			return nil, unsettled, err
-		}
+	next := position{offset: max(batch.Next, at.offset), settled: true, overlap: batch.Next < batch.End && len(batch.Messages) > 1}
+	if next.before, err = c.fingerprintAt(ctx, addr, next.offset-1, batch); err != nil {
+		return nil, unsettled, err
 	}
 	// This comes last, so that it vouches for all that was read above.
 	found := next.before
-	if next.offset > at.offset && at.before != (fingerprint{}) {
-		if found, err = c.fingerprintAt(ctx, addr, at.offset-1); err != nil {
+	if next.offset > at.offset {
+		if found, err = c.fingerprintAt(ctx, addr, at.offset-1, batch); err != nil {
 			return nil, unsettled, err
 		}
 	}
@@ -74,10 +80,10 @@ func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoti
 	}
 
 	// A new group starts at 0, which may have expired long ago.
-	if batch.Outside && at.offset != 0 {
+	if batch.Outside && at.offset != 0 && next.offset > at.offset {
 		c.log.Warn("rocketmq: messages expired before the group read them", "from", at.offset, "to", next.offset)
 	}
-	return batch.Messages, next, nil
+	return slices.DeleteFunc(batch.Messages, func(msg remoting.Message) bool { return msg.QueueOffset < at.offset }), next, nil
 }
 
 // checkEarlierReading is for a queue that this member has read before. A broker that
@@ -96,9 +102,10 @@ func (c *claim) checkEarlierReading(ctx context.Context, addr string) error {
 	return err
 }
 
-func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64) (fingerprint, error) {
-	if offset < 0 {
-		return fingerprint{}, nil
+// fingerprintAt asks the broker only for a message that the latest pull did not bring.
+func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64, pulled remoting.Batch) (fingerprint, error) {
+	if f := fingerprintOf(pulled.Messages, offset); f != (fingerprint{}) || offset < 0 {
+		return f, nil
 	}
 	batch, err := c.peek(ctx, addr, offset)
 	return fingerprintOf(batch.Messages, offset), err

@@ -70,6 +70,28 @@ func TestATopicThatIsMadeAgainIsReadFromItsStart(t *testing.T) {
 	}
 }
 
+func TestATopicThatIsMadeAgainUnderABacklogIsReadFromItsStart(t *testing.T) {
+	t.Parallel()
+	op := sharedOperator(t)
+	broker := target(t).Open(t, with("queues", "1"), func(cfg *adapters.Config) { cfg.MaxInFlight = 4 })
+	topic := adaptertest.Topic(t, broker, group)
+	publish(t, broker, topic, "old", 20)
+	messages := adaptertest.Subscribe(t, broker, topic, group)
+	first := adaptertest.Next(t, messages)
+
+	op.deleteTopic(t, topic)
+	op.updateTopic(t, topic, 1, 1, readWrite)
+	sent := publish(t, broker, topic, "new", 20)
+	first.Ack()
+	var got []string
+	for len(got) < len(sent) {
+		if id := adaptertest.Receive(t, messages).UUID; strings.HasPrefix(id, "new") {
+			got = append(got, id)
+		}
+	}
+	assert.ElementsMatch(t, sent, got)
+}
+
 // A broker that is down leaves the route, so its queues are let go and claimed again.
 func TestAQueueThatReturnsWithOtherMessagesIsReadFromItsStart(t *testing.T) {
 	t.Parallel()

@@ -62,7 +62,7 @@ func unmarshal(native *primitive.MessageExt) (msg *message.Message, key string) 
 		msg.Metadata[MetadataTag] = tag
 	}
 
-	if body, err := plainBody(native); err != nil {
+	if body, err := plainBody(native, wire.MaxUnpackedBytes); err != nil {
 		wire.MarkUnreadable(msg, err)
 	} else if props[propertyEmpty] != "" && bytes.Equal(body, []byte{0}) {
 		msg.Payload = []byte{}
@@ -87,7 +87,7 @@ func checkSpringHeaders(props map[string]string) error {
 }
 
 // plainBody undoes the compression that a client applies, by default to a body of 4 KiB or more.
-func plainBody(native *primitive.MessageExt) ([]byte, error) {
+func plainBody(native *primitive.MessageExt, limit int) ([]byte, error) {
 	if native.SysFlag&remoting.FlagPacked != 0 {
 		return nil, errors.New("the body is a malformed batch of RocketMQ messages")
 	}
@@ -113,13 +113,13 @@ func plainBody(native *primitive.MessageExt) ([]byte, error) {
 	}
 	var body []byte
 	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(r, wire.MaxUnpackedBytes+1))
+		body, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	}
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("the body is not valid %s: %w", format, err)
-	case len(body) > wire.MaxUnpackedBytes:
-		return nil, fmt.Errorf("the %s body unpacks to more than %d bytes", format, wire.MaxUnpackedBytes)
+	case len(body) > limit:
+		return nil, fmt.Errorf("the %s body unpacks to more than %d bytes", format, limit)
 	}
 	return body, nil
 }

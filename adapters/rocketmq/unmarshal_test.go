@@ -29,7 +29,9 @@ func compress(tb testing.TB, sysFlag int32, plain []byte) []byte {
 	var w io.WriteCloser
 	switch sysFlag {
 	case flagLZ4:
-		w = lz4.NewWriter(&out)
+		frame := lz4.NewWriter(&out)
+		require.NoError(tb, frame.Apply(lz4.BlockSizeOption(lz4.Block64Kb)))
+		w = frame
 	case flagZstd:
 		w, _ = zstd.NewWriter(&out)
 	default:
@@ -54,14 +56,13 @@ func TestABodyThatCannotBeUnpackedIsKeptAsItCame(t *testing.T) {
 		assert.True(t, bytes.Equal(body, msg.Payload), "flag %#x", sysFlag)
 	}
 	for _, sysFlag := range []int32{flagLZ4, flagZstd, flagZlib} {
-		largest := compress(t, sysFlag, make([]byte, wire.MaxUnpackedBytes))
-		msg, _ := unmarshal(storedWith(sysFlag, largest))
-		assert.Equal(t, wire.MaxUnpackedBytes, len(msg.Payload)) //nolint:testifylint // Len would print it.
-		assert.Empty(t, msg.Metadata)
-
-		unreadable(sysFlag, compress(t, sysFlag, make([]byte, wire.MaxUnpackedBytes+1)), "more than 16777216 bytes")
 		unreadable(sysFlag, []byte("never compressed"), "is not valid")
 		whole := compress(t, sysFlag, bytes.Repeat([]byte("tea "), 100))
+		body, err := plainBody(storedWith(sysFlag, whole), 400)
+		require.NoError(t, err)
+		assert.Len(t, body, 400)
+		_, err = plainBody(storedWith(sysFlag, whole), 399)
+		require.ErrorContains(t, err, "more than 399 bytes")
 		for n := 1; n < len(whole); n++ {
 			unreadable(sysFlag, whole[:n], "is not valid")
 		}

@@ -21,7 +21,8 @@ func record(sysFlag uint32, body []byte, properties string) []byte {
 	b := make([]byte, head)
 	be.PutUint32(b[36:], sysFlag)
 	b = append(be.AppendUint32(b, uint32(len(body))), body...)
-	b = append(be.AppendUint16(append(b, 1, 't'), uint16(len(properties))), properties...)
+	b = be.AppendUint16(b, 1<<8|'t') // the topic's length, and the topic
+	b = append(be.AppendUint16(b, uint16(len(properties))), properties...)
 	be.PutUint32(b, uint32(len(b)))
 	return b
 }
