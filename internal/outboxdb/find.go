@@ -1,8 +1,10 @@
 package outboxdb
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/oncemill/oncemill/internal/dbconn"
 	"github.com/oncemill/oncemill/internal/dialect"
@@ -67,54 +69,38 @@ func (t Table) Held(ctx context.Context, from string, limit int) (found []Candid
 	return found, next, nil
 }
 
-// candidates finds each row's head with one seek. Its predecessor would be
-// more use, but MySQL would scan the whole key to find that, as it would if
-// the ORDER BY left out msg_key.
+// candidates finds each key's head with one seek. A row's predecessor would be
+// more use, but MySQL would scan the whole key to find that, as it would if the
+// ORDER BY left out msg_key.
+//
+// While an old snapshot is open, a seek steps over the key's deleted rows. So
+// only the first row of each key seeks, and the others share its answer.
 func (t Table) candidates(ctx context.Context, index, rest string, args []any) ([]Candidate, error) {
-	query := `
-		SELECT id, msg_key, topic, length(payload) + length(metadata), state = ` + Held + `, (
-			SELECT CASE WHEN h.is_delayed = 0 THEN h.id ELSE 0 END FROM ` + t.name + ` h` + t.useIndex("_key") + `
-			WHERE h.msg_key = o.msg_key ORDER BY h.msg_key, h.is_delayed, h.id LIMIT 1)
-		FROM ` + t.name + ` o` + t.useIndex(index) + `
-		WHERE ` + rest
-	if t.floor != nil {
-		query = t.candidatesAboveFloor(rest)
-	}
 	var found []Candidate
 	err := t.engine.Query(ctx, t.engine.Pool(), func(scan dbconn.Scan) error {
-		var c Candidate
-		err := scan(&c.ID, dbconn.Text(&c.Key), dbconn.Text(&c.Topic), &c.Bytes, &c.Held, &c.head)
-		if c.head == sameHead {
-			c.head = found[len(found)-1].head
+		found = append(found, Candidate{})
+		c := &found[len(found)-1]
+		return scan(&c.ID, dbconn.Text(&c.Key), dbconn.Text(&c.Topic), &c.Bytes, &c.Held, &c.head)
+	}, `
+		SELECT id, msg_key, topic, bytes, state = `+Held+`, CASE WHEN place > 1 THEN 0 ELSE COALESCE((
+			SELECT CASE WHEN h.is_delayed = 0 THEN h.id END FROM `+t.name+` h`+t.useIndex("_key")+`
+			WHERE `+t.floor.sameKey()+` ORDER BY h.msg_key, h.is_delayed, h.id LIMIT 1), 0) END
+		FROM (
+			SELECT page.*, row_number() OVER (PARTITION BY msg_key ORDER BY id) AS place
+			FROM (SELECT id, msg_key, topic, length(payload) + length(metadata) AS bytes, state
+			      FROM `+t.name+t.useIndex(index)+` WHERE `+rest+`) page) o`, args...)
+	slices.SortFunc(found, func(a, b Candidate) int { return cmp.Or(strings.Compare(a.Key, b.Key), cmp.Compare(a.ID, b.ID)) })
+	for i := range found {
+		c := &found[i]
+		if i > 0 && found[i-1].Key == c.Key {
+			c.head = found[i-1].head
 		}
 		if c.head != 0 && c.head < c.ID {
 			c.After = Unknown
 		}
-		found = append(found, c)
-		return err
-	}, query, args...)
-	if t.floor != nil {
-		t.floor.note(found)
 	}
+	t.floor.note(found)
 	return found, err
-}
-
-// sameHead is the head of a row whose key is that of the row before it.
-const sameHead = -1
-
-// candidatesAboveFloor is the query for a table that may be full of deleted
-// rows, which a seek has to step over. So it seeks once for each key, and from
-// the floor, unless the key has a row below it. Comparing whole index entries
-// leaves the planner no other index to choose.
-func (t Table) candidatesAboveFloor(rest string) string {
-	return fmt.Sprintf(`
-		SELECT id, msg_key, topic, bytes, state = `+Held+`,
-		       CASE WHEN row_number() OVER (PARTITION BY msg_key ORDER BY id) > 1 THEN %d ELSE COALESCE((
-				SELECT CASE WHEN h.is_delayed = 0 THEN h.id END FROM %s h
-				WHERE (h.msg_key, h.is_delayed, h.id) >= (o.msg_key, 0, CASE WHEN o.id < %d THEN 0 ELSE %[3]d END::bigint) AND h.msg_key <= o.msg_key
-				ORDER BY h.msg_key, h.is_delayed, h.id LIMIT 1), 0) END
-		FROM (SELECT id, msg_key, topic, length(payload) + length(metadata) AS bytes, state FROM %[2]s WHERE %[4]s) o
-		ORDER BY msg_key, id`, sameHead, t.name, t.floor.id, rest)
 }
 
 func asArgs(texts []string) []any {

@@ -131,6 +131,9 @@ func (t Table) riseTo(ctx context.Context, m *mark) error {
 
 // note takes in what a search found.
 func (f *floor) note(found []Candidate) {
+	if f == nil {
+		return
+	}
 	for _, c := range found {
 		if c.head != 0 && c.head < f.id {
 			f.drop() // ids have gone back, as after a restore
@@ -153,4 +156,15 @@ func (f *floor) heldBound() string {
 		return ""
 	}
 	return " AND id >= " + strconv.FormatInt(f.held, 10)
+}
+
+// sameKey is the condition that row h has the key of row o. It leaves out the ids
+// below the floor, unless o is there itself. Comparing whole index entries leaves
+// the planner no other index to choose.
+func (f *floor) sameKey() string {
+	if f == nil {
+		return "h.msg_key = o.msg_key"
+	}
+	return fmt.Sprintf("(h.msg_key, h.is_delayed, h.id) >= (o.msg_key, 0, CASE WHEN o.id < %d THEN 0 ELSE %[1]d END::bigint) "+
+		"AND h.msg_key <= o.msg_key", f.id)
 }
