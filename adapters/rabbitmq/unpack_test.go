@@ -66,6 +66,8 @@ func TestBodiesAreUnpackedOrMarked(t *testing.T) {
 	messages := adaptertest.Subscribe(t, broker, topic, "g")
 	order, binaryBody := []byte(`{"bizId":"A-1"}`), []byte{0x1b, 0xff, 0}
 	gzipped, largest := compressed("gzip", order), make([]byte, wire.MaxUnpackedBytes)
+	// Gzip streams can be joined, which is quicker than compressing it all.
+	gzippedLargest := bytes.Repeat(compressed("gzip", largest[:len(largest)/64]), 64)
 	for _, c := range []struct {
 		encoding   string
 		body, want []byte
@@ -78,14 +80,14 @@ func TestBodiesAreUnpackedOrMarked(t *testing.T) {
 		{encoding: "UTF-8, gzip", body: gzipped, want: order},
 		{encoding: "deflate", body: compressed("deflate", order), want: order},
 		{encoding: "zip, gzip, UTF-8", body: compressed("zip", gzipped), want: order},
-		{encoding: "gzip", body: compressed("gzip", largest), want: largest},
+		{encoding: "gzip", body: gzippedLargest, want: largest},
 		{encoding: "gzip", body: order, want: order},
 		{encoding: "whatever", body: order, want: order},
 		{encoding: "GBK", body: binaryBody, want: binaryBody},
 		{encoding: "binary", body: binaryBody, want: binaryBody},
 		{encoding: "br", body: binaryBody, unreadable: `"br" is not known`},
 		{encoding: "gzip", body: gzipped[:len(gzipped)-3], unreadable: "cannot undo content_encoding gzip"},
-		{encoding: "gzip", body: compressed("gzip", append(largest, 0)), unreadable: "more than 16777216 bytes"},
+		{encoding: "gzip", body: slices.Concat(gzippedLargest, gzipped), unreadable: "more than 16777216 bytes"},
 	} {
 		publishRaw(t, target.URL, topic, "", amqp091.Publishing{ContentEncoding: c.encoding, Body: c.body})
 		msg := adaptertest.Receive(t, messages)
