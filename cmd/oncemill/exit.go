@@ -56,8 +56,11 @@ func exitCode(ctx context.Context, err error) int {
 // inOurTerms turns the library's advice to a programmer into advice to an operator.
 var inOurTerms = strings.NewReplacer(
 	"store.MigrationSQL", "oncemill migrate --print", "store.Reshard", "oncemill reshard",
-	"TablePrefix", "--table-prefix", "Shards", "--shards", "oncemill: ", "", "adapters: ", "", "store: ", "",
+	"TablePrefix", "--table-prefix", "Shards", "--shards",
 )
+
+// packageName finds the name that begins a library's error, but not a database of that name.
+var packageName = regexp.MustCompile(`(?m)(^|: )(?:(?:oncemill|adapters|store): )+`)
 
 // userinfo finds the password of a URL that was typed in the wrong place, and so is quoted back.
 var userinfo = regexp.MustCompile(`://[^\s:/]*:\S*@`)
@@ -83,5 +86,8 @@ func (a *app) report(ctx context.Context, err error) int {
 // rewordedError is a library's error in the command line's terms.
 type rewordedError struct{ error }
 
-func (e rewordedError) Error() string { return inOurTerms.Replace(e.error.Error()) }
+func (e rewordedError) Error() string {
+	return inOurTerms.Replace(packageName.ReplaceAllString(e.error.Error(), "$1"))
+}
+
 func (e rewordedError) Unwrap() error { return e.error }
