@@ -62,7 +62,7 @@ linters:
           deny:
             - { pkg: github.com/oncemill/oncemill/outbox, desc: the outbox is above the store }
         below-store:
-          files: ["${config-path}/internal/{engine,schema,dialect,dbconn,pgxconn,outboxdb,deadletter,identity,wire}/**", "!$test"]
+          files: ["${config-path}/internal/{engine,tables,database,outboxdb,deadletter,wire}/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/store, desc: the store is built on this package }
             - { pkg: github.com/oncemill/oncemill/outbox, desc: the store is built on this package }
@@ -77,20 +77,20 @@ linters:
           deny:
             - { pkg: github.com/oncemill/oncemill/adapters, desc: this layer knows no broker }
         no-store:
-          files: ["${config-path}/adapters/**", "${config-path}/internal/{window,driver}/**", "!$test"]
+          files: ["${config-path}/adapters/**", "${config-path}/internal/broker/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/store, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/outbox, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/middleware, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/internal/engine, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/datalayers, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/dburl, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/dbconn, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/dialect, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/schema, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/ops/dburl, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/database/dbconn, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/database/dialect, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/database/schema, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/internal/outboxdb, desc: adapters know no store }
             - { pkg: github.com/oncemill/oncemill/internal/deadletter, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/inspect, desc: adapters know no store }
+            - { pkg: github.com/oncemill/oncemill/internal/ops/inspect, desc: adapters know no store }
         no-sibling-adapter:
           files: ["${config-path}/adapters/**", "!$test"]
           list-mode: lax
@@ -105,7 +105,7 @@ linters:
             - ${config-path}/outbox/**
             - ${config-path}/middleware/**
             - ${config-path}/internal/engine/**
-            - ${config-path}/internal/window/**
+            - ${config-path}/internal/broker/window/**
             - "!$test"
           deny:
             - { pkg: github.com/ThreeDotsLabs/watermill-, desc: a broker's client belongs in its adapter }

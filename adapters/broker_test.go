@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/driver"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // silentConn is a broker that never answers a publish.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/configfile"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/configfile"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // field is one setting of a Config, whatever its type.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/configfile"
+	"github.com/oncemill/oncemill/internal/broker/configfile"
 )
 
 // LoadConfig reads the broker section of the YAML file at path, and then the

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // Driver is the support for one kind of broker. Each package below this one

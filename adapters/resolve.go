@@ -14,8 +14,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/configfile"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/configfile"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // maxInFlightLimit is the largest prefetch that AMQP can ask for.

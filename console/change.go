@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill/internal/deadletter"
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -170,7 +170,7 @@ func notice(query url.Values) string {
 		{"gone", "Skipped %s no longer parked."},
 	} {
 		if n, err := strconv.ParseInt(query.Get(result[0]), 10, 64); err == nil && n > 0 && n <= pageSize {
-			sentences = append(sentences, fmt.Sprintf(result[1], plain.Count(n, "message")))
+			sentences = append(sentences, fmt.Sprintf(result[1], display.Count(n, "message")))
 		}
 	}
 	return strings.Join(sentences, " ")

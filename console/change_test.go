@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/console"
-	"github.com/oncemill/oncemill/internal/inspect/seed"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/seed"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 )
 
 func TestRefusedChangesChangeNothing(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
 )
 
 // chart has a bar for each slot that was measured, so a gap is not mistaken for zero.
@@ -56,7 +56,7 @@ func newChart(title, unit string, last slot, value func(slot) (v float64, measur
 
 func amount(v float64) string {
 	if v >= 100 {
-		return plain.Number(int64(math.Round(v)))
+		return display.Number(int64(math.Round(v)))
 	}
 	return strconv.FormatFloat(math.Round(v*10)/10, 'f', -1, 64)
 }

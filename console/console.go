@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 

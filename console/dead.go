@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 const pageSize = 50

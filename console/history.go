@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 func TestHistoryCountsASlotUntilItSettles(t *testing.T) {

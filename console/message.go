@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 // What a page shows of one message.
@@ -75,7 +75,7 @@ func (c *Console) message(w http.ResponseWriter, r *http.Request, query url.Valu
 }
 
 // start returns up to limit bytes, and splits no character.
-func start(t plain.Text, limit int) plain.Text {
+func start(t display.Text, limit int) display.Text {
 	if len(t) <= limit {
 		return t
 	}

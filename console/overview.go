@@ -6,15 +6,15 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 type overviewView struct {
 	inspect.Backlog
-	PublishError plain.Text
+	PublishError display.Text
 	// Failure stands in for the figures. The charts still show what led up to it.
-	Failure plain.Text
+	Failure display.Text
 	Charts  []chart
 	Live    bool
 }
@@ -28,7 +28,7 @@ func (c *Console) overview(w http.ResponseWriter, r *http.Request, query url.Val
 		return err
 	})
 	if err != nil {
-		v.Failure, status = plain.Text(err.Error()), http.StatusServiceUnavailable
+		v.Failure, status = display.Text(err.Error()), http.StatusServiceUnavailable
 	}
 	v.Charts = c.history.charts()
 	if v.Live {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/console"
-	"github.com/oncemill/oncemill/internal/inspect/seed"
-	"github.com/oncemill/oncemill/internal/testdb"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/seed"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 	"github.com/oncemill/oncemill/store"
 )
 

@@ -9,8 +9,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -18,18 +18,18 @@ import (
 var assets embed.FS
 
 // Whatever came from a message or a request reaches a template as a
-// [plain.Text], which prints nothing invisible. The template escapes the markup.
+// [display.Text], which prints nothing invisible. The template escapes the markup.
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"stamp":     inspect.Stamp,
-	"number":    plain.Number,
-	"count":     plain.Count,
+	"number":    display.Number,
+	"count":     display.Count,
 	"brief":     brief,
 	"traceLink": traceLink,
 }).ParseFS(assets, "assets/*.html"))
 
 // brief joins an error's lines, because the first alone may be empty or say little.
-func brief(t plain.Text, limit int) string {
-	return plain.Text(strings.Join(strings.Fields(string(t)), " ")).Summary(limit)
+func brief(t display.Text, limit int) string {
+	return display.Text(strings.Join(strings.Fields(string(t)), " ")).Summary(limit)
 }
 
 // page is what every template gets.
@@ -85,7 +85,7 @@ func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	} else if r.Context().Err() == nil {
 		c.logger.Warn("a console request failed", "path", r.URL.Path, "error", err)
 	}
-	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Body: plain.Text(err.Error())}); err != nil {
+	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Body: display.Text(err.Error())}); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
 )
 
 // shown is how any bytes go into a link or an input field, which would drop
@@ -13,7 +13,7 @@ func shown(s string) string {
 	if s == "" {
 		return ""
 	}
-	return plain.Text(s).String()
+	return display.Text(s).String()
 }
 
 // typed undoes shown, so whatever a page prints can be pasted into a search.

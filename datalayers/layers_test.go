@@ -17,7 +17,7 @@ import (
 
 	"github.com/oncemill/oncemill/datalayers/gormtx"
 	"github.com/oncemill/oncemill/datalayers/pgxtx"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"

@@ -10,8 +10,8 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // park keeps a message as a dead letter. It fails only if the message's context ends first.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/datalayers/pgxtx"
-	"github.com/oncemill/oncemill/internal/testdb"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )

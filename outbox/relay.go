@@ -11,8 +11,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/outboxdb"
-	"github.com/oncemill/oncemill/internal/schema"
 )
 
 // RelayConfig configures a [Relay]. The zero value is ready to use.

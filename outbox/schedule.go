@@ -11,8 +11,8 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // schedule finds the due time. A delay also becomes the executeTime, unless

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
 // Reshard moves the records from one table to cfg.Shards tables, and forgets no

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
 // Retention says how long records are kept. The zero value is ready to use.

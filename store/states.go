@@ -8,7 +8,7 @@ import (
 	"fmt"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/stategraph"
+	"github.com/oncemill/oncemill/store/internal/stategraph"
 )
 
 // ErrIllegalMove means that a row can never make a move. It is permanent.

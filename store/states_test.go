@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/dburl"
-	"github.com/oncemill/oncemill/internal/testchild"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
+	"github.com/oncemill/oncemill/internal/testkit/testchild"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
 )
 

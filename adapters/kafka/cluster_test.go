@@ -15,9 +15,9 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/driver"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 // Replication as in a stock cluster, with few partitions. Nodes 2 and 3 can be frozen.

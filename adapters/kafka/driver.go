@@ -9,7 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/oncemill/oncemill/adapters"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // Option adjusts the driver.

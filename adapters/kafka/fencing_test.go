@@ -20,7 +20,7 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
-	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 // The requests of a transaction that follow its outputs, by their protocol numbers.

@@ -15,7 +15,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
-	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 func TestProcessDropsTheOutputsOfAFailedRun(t *testing.T) {

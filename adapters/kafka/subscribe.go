@@ -6,7 +6,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.Window) (func() error, error) {

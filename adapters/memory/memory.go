@@ -18,8 +18,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/adapters"
-	"github.com/oncemill/oncemill/internal/driver"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // Driver returns a new, empty broker. Every [adapters.Open] that is given the

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // queue holds the messages that one group has yet to take, oldest first.

@@ -3,7 +3,7 @@ package rabbitmq
 import (
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // acker sends one channel's acks. Those that pile up while it writes go out as

@@ -10,7 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/faultproxy"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/faultproxy"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func TestContract(t *testing.T) { adaptertest.Run(t, shared(t)) }

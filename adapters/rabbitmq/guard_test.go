@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/adapters"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"

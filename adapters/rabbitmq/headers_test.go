@@ -14,7 +14,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
-	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 func TestForeignHeadersOfEveryTypeReachTheHandler(t *testing.T) {

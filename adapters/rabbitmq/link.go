@@ -14,7 +14,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // link is a connection that is dialled when it is needed and not there.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 // The cases share one private server, because it is slow to start.

@@ -13,8 +13,8 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func TestAnUnroutableMessageIsAnOutage(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/identity"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // Spring's BatchingRabbitTemplate joins bodies, each after its length, and

@@ -20,8 +20,8 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 	"github.com/oncemill/oncemill/store"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // conn is an open cluster.

@@ -3,7 +3,7 @@ package rocketmq_test
 import (
 	"testing"
 
-	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 func TestContract(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/faultproxy"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/faultproxy"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 const group = "workers"

@@ -18,7 +18,7 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 // operator makes the requests of mqadmin, to a cluster with one broker.

@@ -3,7 +3,7 @@ package rocketmq
 import (
 	"sync/atomic"
 
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // progress is how far one reading of a queue has come, and how much of that the broker knows.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // maxBatchBytes is well under the broker's default limit of 4 MiB, which applies to a whole batch.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/driver"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // syncInterval paces heartbeats, lock renewals and route refreshes. A change of

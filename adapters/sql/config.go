@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 var ownOptions = []string{"poll_interval", "lease", "max_connections", "max_message_bytes"}

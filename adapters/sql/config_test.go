@@ -13,8 +13,8 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/sql"
-	at "github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/testenv"
+	at "github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func TestBadSettingsAreNamed(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // conn is an open broker. It reconnects as database/sql does, by itself.

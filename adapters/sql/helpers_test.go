@@ -15,10 +15,10 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/sql"
-	"github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/dsn"
-	"github.com/oncemill/oncemill/internal/faultproxy"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/database/dsn"
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/faultproxy"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 const group = "workers"

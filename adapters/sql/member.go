@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 // stepInterval paces offset commits, and the wait for slots.

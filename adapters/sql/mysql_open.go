@@ -15,7 +15,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/oncemill/oncemill/internal/dsn"
+	"github.com/oncemill/oncemill/internal/database/dsn"
 )
 
 func (m *mySQL) open(cfg config, edits []func(*mysql.Config)) (*stdsql.DB, error) {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/adapters"
-	at "github.com/oncemill/oncemill/internal/adaptertest"
-	"github.com/oncemill/oncemill/internal/testenv"
+	at "github.com/oncemill/oncemill/internal/testkit/adaptertest"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 // consumed is a topic whose group has acked and committed old-1 to old-5.

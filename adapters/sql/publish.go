@@ -7,7 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // One INSERT carries at most this much, unless a single message is larger.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/window"
+	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
 const (

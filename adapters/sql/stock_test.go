@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	at "github.com/oncemill/oncemill/internal/adaptertest"
+	at "github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
 func TestTheStockSubscriberReadsOurMessages(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
 	sqladapter "github.com/oncemill/oncemill/adapters/sql"
-	"github.com/oncemill/oncemill/internal/driver"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 const sessionTimeout = 2 * time.Second

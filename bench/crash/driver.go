@@ -15,8 +15,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	sqlitedriver "modernc.org/sqlite"
 
-	"github.com/oncemill/oncemill/internal/dburl"
-	"github.com/oncemill/oncemill/internal/dsn"
+	"github.com/oncemill/oncemill/internal/database/dsn"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
 	"github.com/oncemill/oncemill/store"
 	"github.com/oncemill/oncemill/store/mysql"
 	"github.com/oncemill/oncemill/store/postgres"

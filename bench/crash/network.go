@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/oncemill/oncemill/internal/dsn"
+	"github.com/oncemill/oncemill/internal/database/dsn"
 )
 
 var defaultPorts = map[string]string{

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 type action string

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // server is one that the run may kill.

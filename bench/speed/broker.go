@@ -17,7 +17,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/kafka"
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // broker is the job's backend through our adapter. It makes the topics of both

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/middleware/rediscache"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/services"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/services"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func TestARepeatThatComesAfterItsRoundStaysOutOfTheNext(t *testing.T) {

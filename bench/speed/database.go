@@ -7,9 +7,9 @@ import (
 	"net/url"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/dburl"
-	"github.com/oncemill/oncemill/internal/dsn"
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/database/dsn"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 	"github.com/oncemill/oncemill/store"
 )
 

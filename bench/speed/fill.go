@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // fillers is how many connections fill a table, each a range of its own.

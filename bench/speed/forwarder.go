@@ -12,7 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/components/forwarder"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // stockRelay is Watermill's own outbox: watermill-sql, the Forwarder and the

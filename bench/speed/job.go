@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // patience bounds a wait that should be short, such as a round's overrun or a clean-up.

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/services"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/services"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func testJob(t *testing.T, backend services.Name) *job {

@@ -14,7 +14,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // stockPrefetch hides the round trip of an ack, and still lets the subscriptions finish together.

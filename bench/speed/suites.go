@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/services"
+	"github.com/oncemill/oncemill/internal/testkit/services"
 )
 
 // targets holds the ratio that each comparison is meant to reach.

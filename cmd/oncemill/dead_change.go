@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/deadletter"
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -47,8 +47,8 @@ type changeResult struct {
 }
 
 type changeFailure struct {
-	Ref   inspect.Ref `json:"ref"`
-	Error plain.Text  `json:"error"`
+	Ref   inspect.Ref  `json:"ref"`
+	Error display.Text `json:"error"`
 }
 
 const (
@@ -128,14 +128,14 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 	}
 	refs, risky := chosen.Refs, c.applyToStandIn != nil && len(chosen.StandIns) > 0
 	if risky {
-		fmt.Fprintf(a.err, "Without a usable id: %s. %s\n", plain.Count(int64(len(chosen.StandIns)), "message"), deadletter.StandInRisk)
+		fmt.Fprintf(a.err, "Without a usable id: %s. %s\n", display.Count(int64(len(chosen.StandIns)), "message"), deadletter.StandInRisk)
 	}
 	result := changeResult{Action: c.verb, DryRun: o.dryRun, Matched: refs, Failed: []changeFailure{}}
-	count := plain.Count(int64(len(refs)), "message")
+	count := display.Count(int64(len(refs)), "message")
 	writePreview := func(w io.Writer) {
 		writeParked(w, preview)
 		if more := len(refs) - len(preview); more > 0 {
-			fmt.Fprintf(w, "and %s more\n", plain.Number(int64(more)))
+			fmt.Fprintf(w, "and %s more\n", display.Number(int64(more)))
 		}
 	}
 	if o.dryRun {
@@ -220,7 +220,7 @@ func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, cho
 		case errors.Is(err, store.ErrNotFound):
 			result.Gone++
 		default:
-			result.Failed = append(result.Failed, changeFailure{ref, plain.Text(rewordedError{err}.Error())})
+			result.Failed = append(result.Failed, changeFailure{ref, display.Text(rewordedError{err}.Error())})
 		}
 		advance(1)
 	}
@@ -228,9 +228,9 @@ func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, cho
 
 func (a *app) reportChange(c change, result changeResult) error {
 	err := a.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "%s %s.\n", c.past, plain.Count(result.Changed, "message"))
+		fmt.Fprintf(w, "%s %s.\n", c.past, display.Count(result.Changed, "message"))
 		if result.Gone > 0 {
-			fmt.Fprintf(w, "%s had gone meanwhile.\n", plain.Count(result.Gone, "message"))
+			fmt.Fprintf(w, "%s had gone meanwhile.\n", display.Count(result.Gone, "message"))
 		}
 		for _, f := range result.Failed {
 			fmt.Fprintf(w, "%s failed: %s\n", f.Ref, hanging(f.Error, "  "))
@@ -240,7 +240,7 @@ func (a *app) reportChange(c change, result changeResult) error {
 		a.note("%s", c.next)
 	}
 	if left := int64(len(result.Matched)) - result.Changed - result.Gone; left > 0 {
-		return fmt.Errorf("the %s is unfinished, with %s left", c.verb, plain.Count(left, "message"))
+		return fmt.Errorf("the %s is unfinished, with %s left", c.verb, display.Count(left, "message"))
 	}
 	return err
 }

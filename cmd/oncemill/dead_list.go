@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/inspect"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 const maxPage = 1000

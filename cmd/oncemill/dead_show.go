@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 // shownPayloadBytes keeps a large payload from flooding the terminal.
@@ -84,8 +84,8 @@ func writeMessage(w io.Writer, m inspect.Message) {
 	for _, h := range m.Metadata {
 		fmt.Fprintf(w, "%s%s: %s\n", indent, h.Name, h.Value)
 	}
-	fmt.Fprintf(w, "payload, %s\n%s%s\n", plain.Count(m.PayloadBytes, "byte"), indent, hanging(m.Payload, indent))
+	fmt.Fprintf(w, "payload, %s\n%s%s\n", display.Count(m.PayloadBytes, "byte"), indent, hanging(m.Payload, indent))
 	if rest := m.PayloadBytes - int64(len(m.Payload)); rest > 0 {
-		fmt.Fprintf(w, "and %s, which --payload includes\n", plain.Count(rest, "more byte"))
+		fmt.Fprintf(w, "and %s, which --payload includes\n", display.Count(rest, "more byte"))
 	}
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/doctor"
-	"github.com/oncemill/oncemill/internal/driver"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/doctor"
 )
 
 type doctorFlags struct {
@@ -66,7 +66,7 @@ func (a *app) doctor(ctx context.Context, o doctorFlags) error {
 		}
 	})
 	if faults := report.Count(doctor.Fail); faults > 0 && err == nil {
-		return exitf(exitUnhealthy, "doctor found %s", plain.Count(faults, "fault"))
+		return exitf(exitUnhealthy, "doctor found %s", display.Count(faults, "fault"))
 	}
 	return err
 }

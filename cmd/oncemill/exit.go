@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -71,11 +71,11 @@ func (a *app) report(ctx context.Context, err error) int {
 	if code == exitOK {
 		return code
 	}
-	text := plain.Text(userinfo.ReplaceAllString(err.Error(), "://***@"))
+	text := display.Text(userinfo.ReplaceAllString(err.Error(), "://***@"))
 	if a.flags.json {
 		_ = encode(a.err, struct {
-			Error    plain.Text `json:"error"`
-			ExitCode int        `json:"exitCode"`
+			Error    display.Text `json:"error"`
+			ExitCode int          `json:"exitCode"`
 		}{text, code})
 	} else {
 		fmt.Fprintln(a.err, "oncemill:", hanging(text, "  "))

@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/handmade"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/importer"
 )
 
 type importFlags struct {
 	consent
-	mapping                        handmade.Mapping
+	mapping                        importer.Mapping
 	from, table, idColumn, bizType string
 	where                          []string
 	skipInvalid                    bool
@@ -24,7 +24,7 @@ type importFlags struct {
 
 type importResult struct {
 	DryRun bool `json:"dryRun"`
-	*handmade.Import
+	*importer.Import
 	Imported int64 `json:"imported"`
 }
 
@@ -75,18 +75,18 @@ func (a *app) importKeys(ctx context.Context, o importFlags) error {
 	switch {
 	case im.Invalid > 0 && !o.skipInvalid:
 		return fmt.Errorf("no usable key in %s, so nothing was imported: mend them, or pass --skip-invalid\n%s",
-			plain.Count(im.Invalid, "row"), im.Faults[0].Block())
+			display.Count(im.Invalid, "row"), im.Faults[0].Block())
 	case im.Rows == 0 && len(o.where) > 0:
 		return exitf(exitNotFound, "no row matches --where, which compares values byte for byte")
 	case o.dryRun:
-		return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "Would import %s.\n", plain.Count(valid, "row")) })
+		return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "Would import %s.\n", display.Count(valid, "row")) })
 	}
 	st, err := a.openStore(ctx, writing, nil)
 	if err != nil {
 		return err
 	}
-	consumer := plain.Text(o.mapping.Consumer)
-	if err := a.confirm(ctx, o.consent, fmt.Sprintf("Import %s? %s will skip messages with these keys.", plain.Count(valid, "row"), consumer)); err != nil {
+	consumer := display.Text(o.mapping.Consumer)
+	if err := a.confirm(ctx, o.consent, fmt.Sprintf("Import %s? %s will skip messages with these keys.", display.Count(valid, "row"), consumer)); err != nil {
 		return err
 	}
 	add, done := a.progress("importing", im.Rows)
@@ -96,11 +96,11 @@ func (a *app) importKeys(ctx context.Context, o importFlags) error {
 		return fmt.Errorf("the import is unfinished, so run it again: %w", err)
 	}
 	return a.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "Imported %s for %s.\n", plain.Count(result.Imported, "new key"), consumer)
+		fmt.Fprintf(w, "Imported %s for %s.\n", display.Count(result.Imported, "new key"), consumer)
 	})
 }
 
-func (a *app) survey(ctx context.Context, o importFlags) (*handmade.Import, error) {
+func (a *app) survey(ctx context.Context, o importFlags) (*importer.Import, error) {
 	m := o.mapping
 	if o.bizType != "" {
 		m.BizType = &o.bizType
@@ -127,20 +127,20 @@ func (a *app) survey(ctx context.Context, o importFlags) (*handmade.Import, erro
 	if err != nil {
 		return nil, err
 	}
-	table, err := handmade.Open(ctx, source.pool(), source.impl(), o.table, o.idColumn)
+	table, err := importer.Open(ctx, source.pool(), source.impl(), o.table, o.idColumn)
 	if err != nil {
 		return nil, err
 	}
 	return table.Survey(ctx, m)
 }
 
-func describeImport(w io.Writer, im *handmade.Import) {
-	fmt.Fprintf(w, "Found %s.\n", plain.Count(im.Rows, "row"))
+func describeImport(w io.Writer, im *importer.Import) {
+	fmt.Fprintf(w, "Found %s.\n", display.Count(im.Rows, "row"))
 	for _, key := range im.Samples {
 		fmt.Fprintf(w, "  for example: bizType %s, bizId %s, executeTime %d\n", key.BizType, key.BizID, key.ExecuteTime)
 	}
 	if im.Invalid > 0 {
-		fmt.Fprintf(w, "No usable key in %s.\n", plain.Count(im.Invalid, "row"))
+		fmt.Fprintf(w, "No usable key in %s.\n", display.Count(im.Invalid, "row"))
 	}
 	for _, fault := range im.Faults {
 		fmt.Fprintf(w, "  for example: %s\n", hanging(fault, "    "))

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/dburl"
-	"github.com/oncemill/oncemill/internal/plain"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
+	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/store"
 	"github.com/oncemill/oncemill/store/mysql"
 	"github.com/oncemill/oncemill/store/postgres"
@@ -69,7 +69,7 @@ func (a *app) migrate(ctx context.Context) error {
 		if before.Version >= schema.Version {
 			state = "Already at"
 		}
-		fmt.Fprintf(w, "%s schema version %d, with %s.\n", state, version, plain.Count(int64(shards), "shard"))
+		fmt.Fprintf(w, "%s schema version %d, with %s.\n", state, version, display.Count(int64(shards), "shard"))
 	})
 }
 

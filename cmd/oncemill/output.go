@@ -8,7 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
 )
 
 // streams is the process's input and output. Results go to out, and all else to err.
@@ -32,7 +32,7 @@ func (c *checkedWriter) Write(p []byte) (n int, _ error) {
 }
 
 // print writes a result: value under --json, and else what text writes. Stored
-// bytes must reach either as [plain.Text].
+// bytes must reach either as [display.Text].
 func (a *app) print(value any, text func(w io.Writer)) error {
 	if a.flags.json {
 		return encode(a.out, value)
@@ -62,7 +62,7 @@ func columns(w io.Writer, rows func(w io.Writer)) {
 }
 
 // hanging indents every line but the first, so that stored text cannot forge a line of ours.
-func hanging(t plain.Text, indent string) string {
+func hanging(t display.Text, indent string) string {
 	return strings.ReplaceAll(t.Block(), "\n", "\n"+indent)
 }
 
@@ -74,9 +74,9 @@ func (a *app) newLogger() *slog.Logger {
 	return slog.New(slog.NewJSONHandler(a.err, &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 		switch v := attr.Value.Any().(type) {
 		case string:
-			return slog.Any(attr.Key, plain.Text(v))
+			return slog.Any(attr.Key, display.Text(v))
 		case error:
-			return slog.Any(attr.Key, plain.Text(v.Error()))
+			return slog.Any(attr.Key, display.Text(v.Error()))
 		}
 		return attr
 	}}))

@@ -10,8 +10,8 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -75,7 +75,7 @@ func (a *app) prune(ctx context.Context, o pruneFlags) error {
 		verb, past = "archive", "Archived"
 	}
 	records := func(n int64) string {
-		return fmt.Sprintf("%s from before %s UTC", plain.Count(n, "record"), result.Before.Format(time.DateTime))
+		return fmt.Sprintf("%s from before %s UTC", display.Count(n, "record"), result.Before.Format(time.DateTime))
 	}
 	if o.dryRun {
 		return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "Would %s %s.\n", verb, records(result.Matched)) })
@@ -93,7 +93,7 @@ func (a *app) prune(ctx context.Context, o pruneFlags) error {
 		result.Pruned, err = st.Prune(ctx, store.Retention{Age: now.Sub(result.Before), Archive: o.archive})
 		done()
 		if err != nil {
-			return fmt.Errorf("stopped after %s: %w", plain.Count(result.Pruned, "record"), rewordedError{err})
+			return fmt.Errorf("stopped after %s: %w", display.Count(result.Pruned, "record"), rewordedError{err})
 		}
 	}
 	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "%s %s.\n", past, records(result.Pruned)) })

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -61,7 +61,7 @@ func (a *app) reshard(ctx context.Context, c consent) error {
 	return a.print(map[string]any{"dryRun": c.dryRun, "from": meta.Shards, "shards": to}, func(w io.Writer) {
 		switch {
 		case !needed:
-			fmt.Fprintf(w, "The database already has %s.\n", plain.Count(int64(to), "shard"))
+			fmt.Fprintf(w, "The database already has %s.\n", display.Count(int64(to), "shard"))
 		case c.dryRun:
 			fmt.Fprintf(w, "Would move the records to %d shards.\n", to)
 		default:

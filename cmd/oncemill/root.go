@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/oncemill/oncemill/internal/configfile"
+	"github.com/oncemill/oncemill/internal/broker/configfile"
 )
 
 // app is one run of the program.

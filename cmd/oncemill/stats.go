@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 func (a *app) statsCommand() *cobra.Command {
@@ -43,21 +43,21 @@ func (a *app) stats(ctx context.Context, backlogOnly bool) error {
 	}
 	return a.print(s, func(w io.Writer) {
 		writeBacklog(w, s.Backlog)
-		fmt.Fprintf(w, "records       %s in %s, %s archived\n", plain.Number(s.Records), plain.Count(int64(s.Shards), "shard"), plain.Number(s.Archived))
+		fmt.Fprintf(w, "records       %s in %s, %s archived\n", display.Number(s.Records), display.Count(int64(s.Shards), "shard"), display.Number(s.Archived))
 		if len(s.Consumers) == 0 {
 			return
 		}
 		columns(w, func(w io.Writer) {
 			fmt.Fprintln(w, "\nCONSUMER\tRECORDS\tDEAD LETTERS")
 			for _, c := range s.Consumers {
-				fmt.Fprintf(w, "%s\t%s\t%s\n", c.Name, plain.Number(c.Records), plain.Number(c.DeadLetters))
+				fmt.Fprintf(w, "%s\t%s\t%s\n", c.Name, display.Number(c.Records), display.Number(c.DeadLetters))
 			}
 		})
 	})
 }
 
 func writeBacklog(w io.Writer, b inspect.Backlog) {
-	fmt.Fprintf(w, "outbox        %s pending, %s delayed, %s parked\n", plain.Number(b.Pending), plain.Number(b.Delayed), plain.Number(b.Parked))
+	fmt.Fprintf(w, "outbox        %s pending, %s delayed, %s parked\n", display.Number(b.Pending), display.Number(b.Delayed), display.Number(b.Parked))
 	fmt.Fprintf(w, "outbox lag    %s\n", b.Lag())
-	fmt.Fprintf(w, "dead letters  %s\n", plain.Number(b.DeadLetters))
+	fmt.Fprintf(w, "dead letters  %s\n", display.Number(b.DeadLetters))
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/inspect"
-	"github.com/oncemill/oncemill/internal/plain"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 func (a *app) traceCommand() *cobra.Command {
@@ -62,7 +62,7 @@ func (a *app) trace(ctx context.Context, id string) error {
 	}
 	if len(trace.Events) == 0 && err == nil {
 		return exitf(exitNotFound, "this database holds nothing for %s\n"+
-			"The message may be with the broker, never sent, pruned, or in another database. Ids are compared byte for byte.", plain.Text(id))
+			"The message may be with the broker, never sent, pruned, or in another database. Ids are compared byte for byte.", display.Text(id))
 	}
 	return err
 }

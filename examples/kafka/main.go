@@ -22,7 +22,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
-	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )

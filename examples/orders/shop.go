@@ -11,7 +11,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
 	"github.com/oncemill/oncemill/adapters/rocketmq"
 	sqlbroker "github.com/oncemill/oncemill/adapters/sql"
-	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/oncemill/oncemill/internal/dburl"
+	"github.com/oncemill/oncemill/internal/ops/dburl"
 )
 
 // openingStock is what the shop has of a product when it first hears of it.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // Why a message was kept: the values of the reason column.

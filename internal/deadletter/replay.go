@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/outboxdb"
 	"github.com/oncemill/oncemill/internal/wire"

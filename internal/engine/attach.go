@@ -3,9 +3,9 @@ package engine
 import (
 	"log/slog"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
 // ForReading returns an engine that must only be read from. Unlike [Open] it

@@ -10,10 +10,10 @@ import (
 	"log/slog"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
-	"github.com/oncemill/oncemill/internal/identity"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // Engine is one database with the library's tables in it. Its fields stay

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
 // unlimitedShare is the share of a pool that has no limit. Three processes with

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Candidate is a row that may be ready to publish.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // floor lets one relay's searches begin above the rows that are already deleted.

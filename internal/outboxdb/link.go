@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // maxLinkReads bounds the work of one Link. A row left [Unknown] only waits a round.

@@ -18,9 +18,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/expiry"
-	"github.com/oncemill/oncemill/internal/schema"
 	"github.com/oncemill/oncemill/store"
 )
 

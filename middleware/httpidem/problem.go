@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // problemError is a refusal whose detail is fit for the client to read.

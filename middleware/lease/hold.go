@@ -8,7 +8,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/leasing"
+	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
 // grace is how long the backend has to take a release, or a mark during a shutdown.

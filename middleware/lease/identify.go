@@ -6,7 +6,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 var (

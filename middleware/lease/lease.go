@@ -21,11 +21,11 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
-	"github.com/oncemill/oncemill/internal/leasing"
-	"github.com/oncemill/oncemill/internal/schema"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 	"github.com/oncemill/oncemill/store"
 )
 

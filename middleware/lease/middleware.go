@@ -12,9 +12,9 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/identity"
-	"github.com/oncemill/oncemill/internal/leasing"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
+	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
 // Middleware guards a handler that returns no messages. The handler returns nil

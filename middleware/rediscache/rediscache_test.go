@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/testdb"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/middleware/rediscache"
 	"github.com/oncemill/oncemill/store"

@@ -3,8 +3,8 @@ package mysql
 import (
 	"context"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Claim avoids ON DUPLICATE KEY UPDATE, whose row count cannot tell new from

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
 func (impl) CheckEngine(ctx context.Context, q dbconn.Querier, table string) error {

@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
 func (impl) Quote(name string) string { return "`" + name + "`" }

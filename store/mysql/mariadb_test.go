@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/dialect"
-	"github.com/oncemill/oncemill/internal/testdb"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 func init() { testdb.AlsoOnMariaDB() }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Prune picks its rows first, because DELETE cannot pass over locked ones.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // A semi-synchronous source waits for a replica before it answers a commit. Others

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 const onConflict = " ON CONFLICT (" + dialect.KeyColumns + ") DO NOTHING"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
 func (impl) Quote(name string) string { return `"` + name + `"` }

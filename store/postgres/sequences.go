@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // sequence is the source of a table's ids.

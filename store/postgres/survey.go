@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 func (impl) Survey(ctx context.Context, q dbconn.Querier, wanted []dialect.Wanted) (map[string]dialect.Found, error) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Writers reads the table's locks. A writer takes one before it draws an id, and

@@ -6,8 +6,8 @@ import (
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {

@@ -1,5 +1,5 @@
 package sqlite
 
-import "github.com/oncemill/oncemill/internal/sqlitename"
+import "github.com/oncemill/oncemill/internal/database/sqlitename"
 
 func init() { sqlitename.Restore() }

@@ -3,8 +3,8 @@ package sqlite
 import (
 	"context"
 
-	"github.com/oncemill/oncemill/internal/dbconn"
-	"github.com/oncemill/oncemill/internal/dialect"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Settings has nothing to read: SQLite has no server.

@@ -13,11 +13,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/expiry"
-	"github.com/oncemill/oncemill/internal/schema"
-	"github.com/oncemill/oncemill/internal/tokens"
 	"github.com/oncemill/oncemill/store"
+	"github.com/oncemill/oncemill/store/token/internal/tokens"
 )
 
 // ErrInvalid means that a token has been used, has expired, or was never issued

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 	"github.com/oncemill/oncemill/telemetry/metrics"

@@ -15,10 +15,10 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/memory"
-	"github.com/oncemill/oncemill/internal/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/pipeline"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
-	"github.com/oncemill/oncemill/telemetry/internal/pipeline"
 	"github.com/oncemill/oncemill/telemetry/metrics"
 )
 

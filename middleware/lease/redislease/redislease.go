@@ -18,8 +18,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/leasing"
 	"github.com/oncemill/oncemill/middleware/lease"
+	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
 // Config configures [New]. The zero value is ready to use.

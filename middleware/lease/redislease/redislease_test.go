@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/leasing"
-	"github.com/oncemill/oncemill/internal/testenv"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
+	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
 // The suite that all backends share is in package lease.

@@ -16,7 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/tokens"
+	"github.com/oncemill/oncemill/store/token/internal/tokens"
 )
 
 // ErrInvalid means that a token has been used, has expired, or was never issued

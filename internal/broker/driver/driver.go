@@ -1,0 +1,110 @@
+// Package driver is the seam between package adapters and each broker's
+// adapter. An adapter implements [Conn] and exports
+//
+//	func Driver(opts ...Option) adapters.Driver {
+//		return adapters.Driver(driver.New(driver.Spec{...}))
+//	}
+//
+// Package adapters does the rest once: configuration, checks on names,
+// timeouts, the in-flight window and the order of closing.
+package driver
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/broker/window"
+)
+
+// Driver hides a [Spec] from users, who can name adapters.Driver but not this package.
+type Driver struct{ spec Spec }
+
+// New wraps spec.
+func New(spec Spec) Driver { return Driver{spec} }
+
+// SpecOf unwraps d.
+func SpecOf(d Driver) Spec { return d.spec }
+
+// Spec describes an adapter.
+type Spec struct {
+	// Schemes are the URL schemes that it serves, in lower case.
+	Schemes []string
+	// TLSSchemes are those of Schemes that switch TLS on.
+	TLSSchemes []string
+	// Options are the names of its own settings, in snake_case. Any other name
+	// is refused before Open, unless AnyOption is set.
+	Options []string
+	// AnyOption lets other names through, for a URL that a database driver reads.
+	AnyOption bool
+	// Open connects, and fails if the broker cannot be reached. ctx carries the
+	// connect timeout and ends when Open returns.
+	Open func(ctx context.Context, s Settings) (Conn, error)
+}
+
+// Settings is a checked configuration, with defaults filled in.
+type Settings struct {
+	// URL holds the effective credentials and, as its query, Options. Its Host
+	// is Hosts joined by commas. Never print it.
+	URL *url.URL
+	// Hosts are the URL's addresses as written, each with or without a port.
+	Hosts []string
+	// Username and Password are empty when none were given.
+	Username, Password string
+	// TLS is nil for a plain connection. Its ServerName may be empty.
+	TLS *tls.Config
+	// Options are the adapter's own settings.
+	Options Options
+	// AutoCreate allows Publish and Subscribe to create what is missing.
+	AutoCreate bool
+	// MaxInFlight is the size of each subscription's window.
+	MaxInFlight int
+	// ConnectTimeout bounds one attempt to connect, PublishTimeout one Publish,
+	// and CloseTimeout each wait while closing.
+	ConnectTimeout, PublishTimeout, CloseTimeout time.Duration
+	// Logger is never nil.
+	Logger *slog.Logger
+}
+
+// Conn is an open broker. It is used concurrently, and reconnects by itself.
+// Topics and groups arrive non-empty and at most 255 bytes long.
+type Conn interface {
+	// Publish returns nil once the broker has all of msgs, which is not empty,
+	// and keeps the order of those that share a key. It returns promptly when ctx
+	// ends, which covers every message's own context and the publish timeout. It
+	// does not change msgs. Errors go through [Unavailable] or oncemill.Permanent.
+	Publish(ctx context.Context, topic string, msgs []*message.Message) error
+
+	// Subscribe joins the group and feeds win in the background, through outages,
+	// until ctx ends. Then the caller closes win, so that every Done callback has
+	// run, and calls stop. stop flushes acks, leaves the group and waits for the
+	// subscription's goroutines, in bounded time even if the broker is down.
+	Subscribe(ctx context.Context, topic, group string, win *window.Window) (stop func() error, err error)
+
+	// Declare creates the topic and the groups, whatever AutoCreate says. From
+	// then on each group is kept every message. It may be repeated.
+	Declare(ctx context.Context, topic string, groups []string) error
+
+	// Close is called once, after every other call and every stop has returned.
+	Close() error
+}
+
+// Unavailable marks err as saying nothing about the message. Unavailable(nil) is nil.
+func Unavailable(err error) error {
+	if err == nil || errors.Is(err, oncemill.ErrUnavailable) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", oncemill.ErrUnavailable, err)
+}
+
+// TooLarge returns the permanent error for a part of a message that is past a limit.
+func TooLarge(what string, size, limit int) error {
+	return oncemill.Permanent(fmt.Errorf("%w: %s is %d bytes, the limit is %d", oncemill.ErrTooLarge, what, size, limit))
+}

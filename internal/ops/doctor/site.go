@@ -1,0 +1,64 @@
+package doctor
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
+)
+
+// settings reports what start-up refuses of the server.
+func (r *Report) settings(ctx context.Context, db Database) (server dialect.Settings) {
+	layout, err := schema.NewLayout(db.Prefix, 1)
+	if err == nil {
+		server, err = schema.CheckServer(ctx, db.Pool, db.Dialect, layout)
+	}
+	if err == nil {
+		return server
+	}
+	for fault := range strings.SplitSeq(err.Error(), "\n") {
+		if name, _, _ := strings.Cut(fault, " "); !r.names(name) {
+			r.addFault(Fail, "settings", fault)
+		}
+	}
+	return server
+}
+
+// names reports whether the durability check has already failed on a setting.
+func (r *Report) names(setting string) bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool {
+		return f.Level == Fail && f.Check == "durability" && strings.HasPrefix(string(f.Detail), setting+" ")
+	})
+}
+
+// site reports what has been done to the tables, and what this user may not do to them.
+func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, server dialect.Settings) {
+	layout, err := schema.Survey(ctx, db.Pool, db.Dialect, layout, server)
+	if err != nil {
+		r.unfinished("tables", err)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(layout.Site.Tables)) {
+		// One cause may stand in the way of several kinds of statement.
+		obstacles := slices.CompactFunc(layout.Site.Tables[name].Obstacles, func(a, b dialect.Obstacle) bool { return a.Fault == b.Fault })
+		for _, o := range obstacles {
+			r.addFault(failIf(o.To != ""), "tables", "table "+name+": "+o.Fault)
+		}
+	}
+	// A user who may make none of a job's changes is not meant for it, as one that only monitors.
+	for _, job := range schema.Jobs {
+		for _, denial := range layout.Denials(job) {
+			r.addFault(failIf(layout.Meant(job)), "rights", denial.Error())
+		}
+	}
+}
+
+func failIf(grave bool) Level {
+	if grave {
+		return Fail
+	}
+	return Warn
+}

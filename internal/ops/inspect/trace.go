@@ -1,0 +1,167 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/outboxdb"
+)
+
+// Trace is all that a store holds about one bizId, oldest first.
+type Trace struct {
+	BizID  display.Text `json:"bizId"`
+	Events []Event      `json:"events"`
+	// Truncated is set if some table had more than [MaxEvents] rows for the id.
+	Truncated bool `json:"truncated"`
+}
+
+// MaxEvents bounds what a trace takes from each table.
+const MaxEvents = 500
+
+// Event is one row that holds the id.
+type Event struct {
+	Time        time.Time    `json:"time"`
+	State       State        `json:"state"`
+	Ref         Ref          `json:"ref,omitzero"`
+	Consumer    display.Text `json:"consumer,omitempty"`
+	BizType     display.Text `json:"bizType"`
+	ExecuteTime int64        `json:"executeTime,omitempty"`
+	MessageID   display.Text `json:"messageId,omitempty"`
+	Topic       display.Text `json:"topic,omitempty"`
+	Partition   display.Text `json:"partition,omitempty"`
+	Offset      *int64       `json:"offset,omitempty"`
+	Key         display.Text `json:"key,omitempty"`
+	Due         time.Time    `json:"due,omitzero"`
+	Attempts    int64        `json:"attempts,omitempty"`
+	Error       display.Text `json:"error,omitempty"`
+}
+
+// State is what a row says about its message.
+type State string
+
+// The states.
+const (
+	Pending    State = "pending"
+	Delayed    State = "delayed"
+	Held       State = "held"
+	Refused    State = "parked"
+	Applied    State = "applied"
+	Imported   State = "imported"
+	Settled    State = "settled"
+	Archived   State = "archived"
+	DeadLetter State = "dead"
+	Replaying  State = "replaying"
+)
+
+// Meaning explains the state in a few words.
+func (s State) Meaning() string {
+	return map[State]string{
+		Pending:    "in the outbox, not yet confirmed by the broker",
+		Delayed:    "in the outbox, not yet due",
+		Held:       "in the outbox, behind an earlier message of its key",
+		Refused:    "in the outbox, given up on by the relay",
+		Applied:    "the handler's transaction committed",
+		Imported:   "the key was imported, so its messages are skipped",
+		Settled:    "the key was closed without being applied",
+		Archived:   "the record is past its retention, and no longer stops a repeat",
+		DeadLetter: "the consumer gave up on it",
+		Replaying:  "a dead letter that was replayed, and is not yet applied",
+	}[s]
+}
+
+// Facts lists the fields that are set, apart from the time, state and error.
+func (e Event) Facts() []Header {
+	var facts []Header
+	add := func(name, value display.Text, set bool) {
+		if set && value != "" {
+			facts = append(facts, Header{name, value})
+		}
+	}
+	number := func(n int64) display.Text { return display.Text(strconv.FormatInt(n, 10)) }
+	add("consumer", e.Consumer, true)
+	add("bizType", e.BizType, true)
+	add("executeTime", number(e.ExecuteTime), e.ExecuteTime != 0)
+	add("message", e.MessageID, true)
+	add("topic", e.Topic, true)
+	add("partition", e.Partition, true)
+	if e.Offset != nil {
+		add("offset", number(*e.Offset), true)
+	}
+	add("key", e.Key, true)
+	add("due", display.Text(Stamp(e.Due)), !e.Due.IsZero())
+	add("attempts", number(e.Attempts), e.Attempts != 0)
+	return facts
+}
+
+// CheckBizID refuses an id that no message can have.
+func CheckBizID(bizID string) error {
+	if bizID == "" || len(bizID) > oncemill.MaxBizIDBytes {
+		return fmt.Errorf("a bizId has 1 to %d bytes, and this one has %d", oncemill.MaxBizIDBytes, len(bizID))
+	}
+	return nil
+}
+
+// Trace finds an id in the outbox, the dead letters, its shard and the archive.
+// It reads them in the order in which a message moves, so one that is being
+// replayed or archived meanwhile may show twice, but is not missed.
+func (s Store) Trace(ctx context.Context, bizID string) (Trace, error) {
+	t := Trace{BizID: display.Text(bizID), Events: []Event{}}
+	if err := CheckBizID(bizID); err != nil {
+		return t, err
+	}
+	for _, find := range []func(context.Context, string) ([]Event, error){s.outboxEvents, s.deadEvents, s.recordEvents, s.archiveEvents} {
+		events, err := find(ctx, bizID)
+		if err != nil {
+			return t, err
+		}
+		t.Truncated = t.Truncated || len(events) > MaxEvents
+		t.Events = append(t.Events, events[:min(len(events), MaxEvents)]...)
+	}
+	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.Time.Compare(b.Time) })
+	return t, nil
+}
+
+func (s Store) outboxEvents(ctx context.Context, bizID string) ([]Event, error) {
+	var events []Event
+	err := s.query(ctx, func(scan dbconn.Scan) error {
+		var e Event
+		var id, at, due int64
+		err := scan(&id, (*string)(&e.State), text(&e.BizType), text(&e.MessageID), text(&e.Topic), text(&e.Key), &e.Attempts, text(&e.Error), &at, &due)
+		e.Time = utc(at)
+		switch e.State {
+		case Refused:
+			e.Ref = Ref{Outbox, id}
+		case Delayed:
+			e.Due = utc(due)
+		}
+		events = append(events, e)
+		return err
+	}, `SELECT id, CASE WHEN state = `+outboxdb.Parked+` THEN '`+string(Refused)+`'
+			WHEN state = `+outboxdb.Held+` THEN '`+string(Held)+`'
+			WHEN is_delayed = 1 AND lease_token = 0 AND last_error IS NULL AND due_at > `+s.engine.Syntax().Now+` THEN '`+string(Delayed)+`'
+			ELSE '`+string(Pending)+`' END,
+		biz_type, message_id, topic, msg_key, attempts, `+clipped("last_error", maxErrorBytes)+`, `+s.millis("created_at")+`, `+s.millis("due_at")+`
+		FROM `+s.engine.Layout().Outbox()+` WHERE biz_id = ? ORDER BY id LIMIT ?`, []byte(bizID), MaxEvents+1)
+	return events, err
+}
+
+func (s Store) deadEvents(ctx context.Context, bizID string) ([]Event, error) {
+	page, err := s.List(ctx, Filter{Source: Consumer, BizID: bizID}, MaxEvents+1)
+	events := make([]Event, len(page.Messages))
+	for i, p := range page.Messages {
+		events[i] = Event{
+			Time: p.ParkedAt, State: DeadLetter, Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
+			MessageID: p.MessageID, Topic: p.Topic, Attempts: p.Attempts, Error: p.Error,
+		}
+		if p.Replaying {
+			events[i].State = Replaying
+		}
+	}
+	return events, err
+}

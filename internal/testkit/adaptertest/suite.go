@@ -1,0 +1,90 @@
+// Package adaptertest is the one contract that every adapter must keep, as
+// tests. An adapter's own test calls [Run], and [RunRestart] on a private server.
+package adaptertest
+
+import (
+	"cmp"
+	"sync"
+	"testing"
+
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/internal/testkit/faultproxy"
+)
+
+// Target is a broker under test, and what it claims.
+type Target struct {
+	// URL and Driver open it.
+	URL    string
+	Driver adapters.Driver
+	// Configure, if set, adjusts every config before a case does.
+	Configure func(*adapters.Config)
+
+	// Offsets claims that a Delivery's offset is real and survives redelivery.
+	Offsets bool
+	// OldMessages claims that a new group gets what was published before it.
+	OldMessages bool
+	// TooLargeBytes is a size of incompressible payload that is refused. Required.
+	TooLargeBytes int
+
+	// Proxy returns a proxy that carries all of a client's traffic, and the URL
+	// to use with it. Without it the cases that break connections do not run.
+	Proxy func(t *testing.T) (*faultproxy.Proxy, string)
+	// ForeignGoroutines are parts of the stacks of goroutines that the broker's
+	// client library is known to leave behind.
+	ForeignGoroutines []string
+	// Database is the kind that the guard and the relay use, by default PostgreSQL.
+	Database string
+	// Concurrency is how many cases run at once, by default 4.
+	Concurrency int
+}
+
+type testCase struct {
+	name string
+	run  func(*testing.T, Target)
+}
+
+// Run checks the whole contract. A case that the target makes no claim for is
+// left out rather than skipped, so a skip always means a missing server.
+func Run(t *testing.T, target Target) {
+	cases := []testCase{
+		{"RoundTrip", testRoundTrip},
+		{"TopicNames", testTopicNames},
+		{"Delivery", testDelivery},
+		{"Groups", testGroups},
+		{"NoAutoCreate", testNoAutoCreate},
+		{"WindowIsFilledAndBounded", testWindow},
+		{"KeyOrderThroughNacks", testKeyOrder},
+		{"NackedKeyHoldsUpNoOther", testNackedKey},
+		{"UnackedComesBack", testUnackedComesBack},
+		{"WindowEndsFirst", testWindowEndsFirst},
+		{"CloseDrains", testCloseDrains},
+		{"CloseLeaksNothing", testNoLeak},
+		{"SiblingsOutliveAHandler", testSiblings},
+		{"PublishErrors", testPublishErrors},
+		{"Guard/RepeatIsAbsorbed", testRepeatIsAbsorbed},
+		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
+		{"Relay/TooLargeIsParked", testTooLargeIsParked},
+		{"Relay/TopicWithoutGroupHoldsUpNoOther", testTopicWithoutGroup},
+	}
+	if target.Proxy != nil {
+		cases = append(cases,
+			testCase{"Unreachable", testUnreachable},
+			testCase{"Reconnects", testReconnects},
+			testCase{"FrozenBroker", testFrozenBroker},
+			testCase{"Relay/CutKeepsOrder", testCutMidRelay},
+		)
+	}
+	cases = append(cases, watermillCases(target)...)
+
+	// The cases mostly wait, so they are not held to -parallel.
+	slots := make(chan struct{}, cmp.Or(target.Concurrency, 4))
+	var running sync.WaitGroup
+	for _, c := range cases {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			t.Run(c.name, func(t *testing.T) { c.run(t, target) })
+		})
+	}
+	running.Wait()
+}

@@ -1,0 +1,9 @@
+package failover_test
+
+import (
+	"time"
+
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+)
+
+func init() { dbconn.Patience = time.Second }

@@ -1,0 +1,166 @@
+package promises_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/outbox"
+	"github.com/oncemill/oncemill/store"
+)
+
+func TestEveryVersionsDataOpensAndWorks(t *testing.T) {
+	for version := 1; version <= schema.Version; version++ {
+		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
+			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+				text, err := os.ReadFile(dumpPath(version, db.Kind))
+				require.NoError(t, err)
+				db.SetMaxOpenConns(1) // a dump is run in one session
+				for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
+					db.MustExec(statement)
+				}
+				db.SetMaxOpenConns(0)
+				workWith(t, openShop(t, db))
+			})
+		})
+	}
+}
+
+func workWith(t *testing.T, s shop) {
+	ctx := t.Context()
+	s.deliver(stored("applied"), nil)
+	s.deliver(stored("dead"), oncemill.Permanent(errStillBroken))
+	require.Empty(t, s.Ledger())
+	letters, err := s.store.DeadLetters(ctx, store.Filter{})
+	require.NoError(t, err)
+	require.Len(t, letters, 1, "the stored letter and the repeat must be one, and the record must match its payload")
+	require.True(t, stored("dead").Equals(letters[0].Message))
+	require.Equal(t, "failed", letters[0].Reason)
+
+	parked, err := s.box.Parked(ctx, store.Filter{})
+	require.NoError(t, err)
+	require.Len(t, parked, 1)
+	require.Equal(t, "too large", parked[0].Error)
+	require.NoError(t, s.box.Retry(ctx, parked[0].ID))
+	require.NoError(t, s.store.Replay(ctx, letters[0].ID))
+
+	sent := make(chan *message.Message, 8)
+	defer s.relay(func(msg *message.Message) error { sent <- msg.Copy(); return nil })()
+	for range 3 {
+		msg := <-sent
+		want := stored(msg.Metadata[oncemill.MetadataBizID])
+		require.Equal(t, []any{want.UUID, want.Payload, want.Metadata["note"]}, []any{msg.UUID, msg.Payload, msg.Metadata["note"]})
+		s.deliver(msg, nil)
+	}
+	require.Equal(t, testdb.Once("dead", "parked", "pending"), s.Ledger())
+	require.Zero(t, s.Count("dead_letter"))
+	testdb.Await(t, "only the delayed row is left", func() bool { return s.stats() == outbox.Stats{Delayed: 1} })
+}
+
+// A build for version 1 reads only the row "version", and knows none of the later columns.
+func TestABuildForVersion1RunsBesideThisOne(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := openShop(t, db)
+		require.Equal(t, 1, db.Count("oncemill_meta WHERE name = 'version' AND value = 1"))
+		text, err := os.ReadFile(dumpPath(1, db.Kind))
+		require.NoError(t, err)
+		for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
+			if strings.Contains(statement, "INSERT INTO") && !strings.Contains(statement, "oncemill_meta") {
+				db.MustExec(statement)
+			}
+		}
+		workWith(t, s)
+	})
+}
+
+func TestAStoredErrorStillMarksAnEarlyCommit(t *testing.T) {
+	const released = "a COMMIT or DDL in the handler committed its record and the writes so far"
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := openShop(t, db)
+		s.deliver(stored("early"), oncemill.Permanent(errors.New(released)))
+		s.deliver(stored("early"), nil)
+		letters, err := s.store.DeadLetters(t.Context(), store.Filter{})
+		require.NoError(t, err)
+		require.Len(t, letters, 1)
+		require.ErrorContains(t, s.store.Replay(t.Context(), letters[0].ID), "its replay would be skipped")
+	})
+}
+
+const topic = "orders"
+
+var errStillBroken = errors.New("still broken")
+
+// stored is a message in the dumps, so it can never change.
+func stored(bizID string) *message.Message {
+	msg := message.NewMessage("uuid-"+bizID, []byte("\x00\xff"+bizID))
+	msg.Metadata = message.Metadata{"bizId": bizID, "bizType": "order", "key": bizID, "note": "订单"}
+	if bizID == "pending" {
+		msg.Metadata["note"] = "\xff"
+	}
+	return msg
+}
+
+type shop struct {
+	*testdb.DB
+	t     *testing.T
+	store *store.Store
+	box   *outbox.Outbox
+	guard *middleware.Guard
+}
+
+func openShop(t *testing.T, db *testdb.DB) shop {
+	st := db.Store(store.Config{})
+	box, err := outbox.New(st, outbox.Config{})
+	require.NoError(t, err)
+	guard, err := middleware.NewGuard(st, middleware.Config{Consumers: map[string]string{"": "stock"}, ParkMismatches: true})
+	require.NoError(t, err)
+	return shop{db, t, st, box, guard}
+}
+
+// deliver runs a handler that fails with failure, or else makes a ledger entry.
+func (s shop) deliver(msg *message.Message, failure error) {
+	msg.SetContext(oncemill.WithDelivery(s.t.Context(), oncemill.Delivery{Topic: topic, Partition: "3", Offset: 7}))
+	_, err := s.guard.Stack(func(msg *message.Message) ([]*message.Message, error) {
+		return nil, errors.Join(failure, s.Effect(msg.Context(), msg.Metadata[oncemill.MetadataBizID]))
+	})(msg)
+	require.NoError(s.t, err)
+}
+
+func (s shop) stats() outbox.Stats {
+	stats, err := s.box.Stats(s.t.Context())
+	require.NoError(s.t, err)
+	return stats
+}
+
+type publisher func(*message.Message) error
+
+func (p publisher) Publish(_ string, msgs ...*message.Message) (err error) {
+	for _, msg := range msgs {
+		err = errors.Join(err, p(msg))
+	}
+	return err
+}
+
+func (publisher) Close() error { return nil }
+
+func (s shop) relay(p publisher) (stop func()) {
+	relay, err := outbox.NewRelay(s.box, p, outbox.RelayConfig{})
+	require.NoError(s.t, err)
+	ctx, cancel := context.WithCancel(s.t.Context())
+	done := make(chan error, 1)
+	go func() { done <- relay.Run(ctx) }()
+	return func() {
+		cancel()
+		require.NoError(s.t, <-done)
+	}
+}

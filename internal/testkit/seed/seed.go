@@ -1,0 +1,117 @@
+// Package seed fills a store with what an operator looks at, for tests.
+package seed
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/deadletter"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/store"
+)
+
+// Store writes through the library's own statements. It is not for concurrent use.
+type Store struct {
+	*store.Store
+	Engine *engine.Engine
+	db     *testdb.DB
+	t      *testing.T
+}
+
+// New opens a store on db.
+func New(t *testing.T, db *testdb.DB, cfg store.Config) Store {
+	st := db.Store(cfg)
+	return Store{st, (*engine.Engine)(st), db, t}
+}
+
+// Message is the content of a row. Its bizType is "order".
+type Message struct {
+	Consumer, BizID, Topic, Error, Payload string
+	Metadata                               message.Metadata
+	// Due delays an outbox row.
+	Due time.Time
+}
+
+// Applied records a key.
+func (s Store) Applied(key oncemill.Key) {
+	s.t.Helper()
+	applied, err := s.Once(s.t.Context(), key, func(context.Context) error { return nil })
+	require.NoError(s.t, err)
+	require.True(s.t, applied)
+}
+
+// Dead parks a dead letter after 3 attempts.
+func (s Store) Dead(m Message) inspect.Ref {
+	s.t.Helper()
+	msg := message.NewMessage("m-"+m.BizID, []byte(m.Payload))
+	msg.Metadata = m.Metadata
+	key := sha256.Sum256(fmt.Appendf(nil, "%q%q", m.Consumer, m.BizID))
+	require.NoError(s.t, deadletter.Of(s.Engine).Park(s.t.Context(), deadletter.Letter{
+		LetterKey: key[:], Key: oncemill.Key{Consumer: m.Consumer, BizType: "order", BizID: m.BizID},
+		Topic: m.Topic, Message: msg, Err: errors.New(m.Error), Attempts: 3,
+	}))
+	return inspect.Ref{Source: inspect.Consumer, ID: s.lastID(s.Engine.Layout().DeadLetters())}
+}
+
+// Pending adds an outbox row, and returns its id.
+func (s Store) Pending(m Message) int64 {
+	s.t.Helper()
+	row := outboxdb.Row{
+		Topic: m.Topic, MessageID: "m-" + m.BizID, BizID: m.BizID, BizType: "order", Key: m.BizID,
+		Metadata: wire.EncodeMetadata(m.Metadata), Payload: []byte(m.Payload),
+	}
+	if !m.Due.IsZero() {
+		row.Due = m.Due.UnixMilli()
+	}
+	require.NoError(s.t, outboxdb.Of(s.Engine).Insert(s.t.Context(), s.Engine.Pool(), []outboxdb.Row{row}))
+	return s.lastID(s.Engine.Layout().Outbox())
+}
+
+// Retrying adds an outbox row that has failed once.
+func (s Store) Retrying(m Message) {
+	s.t.Helper()
+	id, lease := s.leased(m)
+	require.NoError(s.t, lease.Postpone(s.t.Context(), []int64{id}, time.Hour, 1, errors.New(m.Error)))
+}
+
+// Refused adds a parked outbox row.
+func (s Store) Refused(m Message) inspect.Ref {
+	s.t.Helper()
+	id, lease := s.leased(m)
+	parked, err := lease.Park(s.t.Context(), id, errors.New(m.Error))
+	require.NoError(s.t, err)
+	require.True(s.t, parked)
+	return inspect.Ref{Source: inspect.Outbox, ID: id}
+}
+
+func (s Store) leased(m Message) (int64, outboxdb.Lease) {
+	id := s.Pending(m)
+	lease, rows, err := outboxdb.Of(s.Engine).Take(s.t.Context(), []int64{id}, time.Hour)
+	require.NoError(s.t, err)
+	require.Len(s.t, rows, 1)
+	return id, lease
+}
+
+// Backdate sets created_at in the rows of a table that have the id.
+func (s Store) Backdate(table, bizID string, to time.Time) {
+	s.t.Helper()
+	_, err := s.Engine.Maintain(s.t.Context(), "UPDATE "+table+" SET created_at = "+s.Engine.Syntax().FromMillis+" WHERE biz_id = ?", to.UnixMilli(), []byte(bizID))
+	require.NoError(s.t, err)
+}
+
+func (s Store) lastID(table string) (id int64) {
+	require.NoError(s.t, s.db.QueryRowContext(s.t.Context(), "SELECT max(id) FROM "+table).Scan(&id))
+	return id
+}
