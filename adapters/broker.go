@@ -10,11 +10,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // A closed broker says nothing about a message, so a relay keeps its row.
-var errClosed = driver.Unavailable(errors.New("the broker is closed"))
+var errClosed = backoff.Unavailable(errors.New("the broker is closed"))
 
 // Broker is an open broker. It is safe for concurrent use.
 type Broker struct {
@@ -113,7 +114,7 @@ func (b *Broker) call(ctx context.Context, request func(context.Context) error) 
 	if cause := context.Cause(ctx); !errors.Is(err, cause) {
 		err = fmt.Errorf("%w: %w", err, cause)
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }
 
 func checkNames(topic string, groups ...string) error {

@@ -51,7 +51,7 @@ func New(st *store.Store, cfg Config) (*Console, error) {
 		return nil, fmt.Errorf("console: QueryTimeout is %s, and must not be negative", cfg.QueryTimeout)
 	}
 	cfg.QueryTimeout = cmp.Or(cfg.QueryTimeout, 10*time.Second)
-	e := (*engine.Engine)(st)
+	e := engine.Of(st)
 	return &Console{cfg: cfg, store: inspect.Of(e), logger: e.Logger(), turns: make(chan struct{}, maxConnections)}, nil
 }
 

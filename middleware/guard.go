@@ -80,7 +80,7 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	if err := (*engine.Engine)(st).Layout().Allows(schema.Guarding); err != nil {
+	if err := engine.Of(st).Layout().Allows(schema.Guarding); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
 	if cfg.ID == nil {
@@ -91,7 +91,7 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 	cfg.MaxAttempts = cmp.Or(cfg.MaxAttempts, 10)
 	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(10*time.Second, cfg.MinBackoff))
 	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, min(100*time.Millisecond, cfg.MaxBackoff))
-	return &Guard{engine: (*engine.Engine)(st), cfg: cfg}, nil
+	return &Guard{engine: engine.Of(st), cfg: cfg}, nil
 }
 
 func (c Config) validate() error {

@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/internal/wire/identity"
@@ -51,7 +52,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 	consumer, err := g.consumer(ctx)
 	if err != nil {
 		// No message is to blame for the wiring, so none may be parked for it.
-		return j, engine.Unavailable(err)
+		return j, backoff.Unavailable(err)
 	}
 	found, err := identity.Reader{Consumer: consumer, Store: g.engine.ID(), Extract: g.extract}.Read(msg, j.topic)
 	j.record.Key, j.letter, j.foreign, j.transport = found.Key, found.Letter, found.Foreign, found.Transport

@@ -8,8 +8,10 @@ import (
 	"fmt"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 )
@@ -31,7 +33,7 @@ func (g *Guard) park(j *job, cause error, attempts int) error {
 			g.logDiscarded(j)
 			return nil
 		case j.ctx.Err() != nil:
-			return engine.Unavailable(fmt.Errorf("%s, and it could not be parked: %w", brief(cause), errors.Join(j.ctx.Err(), err)))
+			return backoff.Unavailable(fmt.Errorf("%s, and it could not be parked: %w", brief(cause), errors.Join(j.ctx.Err(), err)))
 		default:
 			g.engine.Logger().ErrorContext(j.ctx, "message cannot be parked yet", j.attrs("error", err)...)
 			g.pause(j.ctx, failures)
@@ -40,7 +42,7 @@ func (g *Guard) park(j *job, cause error, attempts int) error {
 }
 
 // brief keeps an error that quotes a large message from filling the log.
-func brief(err error) string { return string(engine.ErrorText(err)) }
+func brief(err error) string { return string(tables.ErrorText(err)) }
 
 var errDiscarded = errors.New("the replay's dead letter has been discarded")
 

@@ -137,7 +137,7 @@ func TestARecordIsKeptWhileItsKeyHasADeadLetter(t *testing.T) {
 		}
 		r.MustExec("DELETE FROM ledger")
 		const future = -time.Hour
-		prune := func() int64 { return must((*engine.Engine)(r.store).Prune(t.Context(), future, true)) }
+		prune := func() int64 { return must(engine.Of(r.store).Prune(t.Context(), future, true)) }
 
 		require.EqualValues(t, 2, prune())
 		require.Equal(t, 2, r.Count("idempotent_record_archive"))

@@ -47,7 +47,7 @@ func (k *Kit) RequireSent(topic string, payloads ...string) {
 
 func (k *Kit) outboxRows() []outboxdb.Row {
 	k.tb.Helper()
-	e := (*engine.Engine)(k.store)
+	e := engine.Of(k.store)
 	var rows []outboxdb.Row
 	k.must(e.Query(context.Background(), e.Pool(), func(scan dbconn.Scan) error {
 		var r outboxdb.Row

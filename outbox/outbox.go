@@ -55,7 +55,7 @@ func New(st *store.Store, cfg Config) (*Outbox, error) {
 	}
 	cfg.MaxPayloadBytes = cmp.Or(cfg.MaxPayloadBytes, 1_000_000)
 	cfg.MaxMetadataBytes = cmp.Or(cfg.MaxMetadataBytes, 30_000)
-	e := (*engine.Engine)(st)
+	e := engine.Of(st)
 	return &Outbox{engine: e, table: outboxdb.Of(e), cfg: cfg, bell: newBell(e)}, nil
 }
 

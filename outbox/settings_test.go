@@ -26,7 +26,7 @@ import (
 func exercise(t *testing.T, admin, db *testdb.DB) {
 	t.Helper()
 	ctx, r := t.Context(), newRig(t, db)
-	e := (*engine.Engine)(r.st)
+	e := engine.Of(r.st)
 	everyByte := make([]byte, 256)
 	for i := range everyByte {
 		everyByte[i] = byte(i)

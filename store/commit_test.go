@@ -76,7 +76,7 @@ func TestAnUnansweredCommitIsClaimedAgain(t *testing.T) {
 		}
 		e, err := engine.Open(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Config{Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
-		st := (*store.Store)(e)
+		st := engine.Into(new(store.Store), e)
 
 		var commit commitFault = func(tx dbconn.Tx, conn dbconn.Conn) {
 			assert.NoError(t, tx.Commit(t.Context()))

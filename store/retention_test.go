@@ -26,7 +26,7 @@ func seed(t *testing.T, st *store.Store, prefix string, n int, age time.Duration
 	for i := range records {
 		records[i].Key, records[i].CreatedAt = key(fmt.Sprint(prefix, i)), time.Now().Add(-age).UnixMilli()
 	}
-	e := (*engine.Engine)(st)
+	e := engine.Of(st)
 	require.NoError(t, schema.CopyRecords(t.Context(), e.Pool(), e.Dialect(), e.Layout(), records))
 }
 

@@ -21,7 +21,10 @@ import (
 )
 
 // Store is a database with oncemill's tables in it. It is safe for concurrent use.
-type Store engine.Engine
+type Store struct{ holder }
+
+// holder hides the engine.
+type holder = engine.Holder
 
 // Dialect is a kind of database. The mysql, postgres and sqlite packages each provide one.
 type Dialect dialect.Handle
@@ -58,7 +61,10 @@ func New(ctx context.Context, db *sql.DB, d Dialect, cfg Config) (*Store, error)
 		return nil, err
 	}
 	e, err := engine.Open(ctx, dbconn.FromDB(db), impl, engine.Config(cfg))
-	return (*Store)(e), err
+	if err != nil {
+		return nil, err
+	}
+	return engine.Into(new(Store), e), nil
 }
 
 // MigrationSQL returns the SQL that takes a database from schema version from,
@@ -90,4 +96,4 @@ func resolve(d Dialect, cfg Config) (dialect.Dialect, schema.Layout, error) {
 	return impl, layout, nil
 }
 
-func (s *Store) core() *engine.Engine { return (*engine.Engine)(s) }
+func (s *Store) core() *engine.Engine { return engine.Of(s) }

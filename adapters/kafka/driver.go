@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
@@ -97,5 +98,5 @@ func (c *config) explainOpen(err error) error {
 	if isHangUp(err) {
 		err = fmt.Errorf("%w (the broker hung up: check whether this port expects TLS or SASL)", err)
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }

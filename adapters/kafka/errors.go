@@ -12,7 +12,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // errLogReplaced means that a position belongs to a log that the broker no longer has.
@@ -42,7 +42,7 @@ func classify(err error) error {
 	case isRefusal(err):
 		return oncemill.Permanent(err)
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }
 
 func isTLSRefusal(err error) bool {

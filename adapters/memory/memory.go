@@ -18,6 +18,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 	"github.com/oncemill/oncemill/internal/broker/window"
 )
@@ -60,7 +61,7 @@ func (s *server) topic(name string, create bool) (*topic, error) {
 }
 
 func notDeclared(kind string) error {
-	return driver.Unavailable(fmt.Errorf("the %s is not declared, and auto-creation is off", kind))
+	return backoff.Unavailable(fmt.Errorf("the %s is not declared, and auto-creation is off", kind))
 }
 
 type conn struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 	"github.com/oncemill/oncemill/internal/wire"
 )
@@ -31,7 +32,7 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 	if oncemill.IsPermanent(err) {
 		return err
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }
 
 func (c *conn) publish(ctx context.Context, topic string, msgs []*message.Message) error {

@@ -27,6 +27,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
@@ -111,7 +112,7 @@ func open(ctx context.Context, s driver.Settings, opts options) (driver.Conn, er
 		if refused(err) {
 			return nil, err
 		}
-		return nil, driver.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	}
 	return c, nil
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/broker/driver"
 	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
@@ -108,7 +107,7 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 		err = acquire(ctx, sub.attaching)
 	}
 	if err != nil {
-		return nil, driver.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	}
 
 	var cons *consumer

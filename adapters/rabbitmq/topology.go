@@ -9,7 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // A group's queue is bound to its topic twice, and gets each message once:
@@ -35,7 +35,7 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 	}
 	s, err := c.consuming.get(ctx)
 	if err != nil {
-		return driver.Unavailable(err)
+		return backoff.Unavailable(err)
 	}
 	return topologyError(c.await(ctx, func() error {
 		if len(routes) == 0 {
@@ -193,5 +193,5 @@ func topologyError(err error) error {
 	if isRefusal(err) {
 		return err
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }

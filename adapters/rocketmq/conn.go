@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // conn is an open cluster.
@@ -31,7 +31,7 @@ func open(ctx context.Context, cfg config) (*conn, error) {
 		if remoting.HasCode(err, remoting.CodeNoPermission) {
 			return nil, fmt.Errorf("the broker refused the credentials: %w", err)
 		}
-		return nil, driver.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	}
 	return c, nil
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // maxBatchBytes is well under the broker's default limit of 4 MiB, which applies to a whole batch.
@@ -31,7 +31,7 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 	}
 	route, err := c.publishRoute(ctx, topic)
 	if err != nil {
-		return driver.Unavailable(err)
+		return backoff.Unavailable(err)
 	}
 	shares := map[*remoting.Queue][]outgoing{}
 	for _, out := range all {
@@ -99,7 +99,7 @@ func (c *conn) send(ctx context.Context, addr string, batch ...outgoing) (*primi
 	if refusedForSize(err) {
 		return nil, oncemill.Permanent(fmt.Errorf("%w: the broker refused %d bytes: %w", oncemill.ErrTooLarge, batch[0].size, err))
 	}
-	return result, driver.Unavailable(err)
+	return result, backoff.Unavailable(err)
 }
 
 // refusedForSize takes an illegal message for a large one, since marshal has ruled out

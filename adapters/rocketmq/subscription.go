@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
@@ -79,7 +79,7 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	defer cancel()
 	if _, err := s.survey(joining); err != nil {
 		s.client.Close()
-		return nil, driver.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	}
 	s.tasks.Go(func() { s.run(ctx) })
 	return s.stop, nil

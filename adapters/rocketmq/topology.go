@@ -11,7 +11,6 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
 // routeLifetime is how long a publisher trusts a route that has not failed it.
@@ -20,12 +19,12 @@ const routeLifetime = 30 * time.Second
 func (c *conn) Declare(ctx context.Context, topic string, groups []string) error {
 	route, err := c.lookUp(ctx, c.cfg.names.topic(topic), true)
 	if err != nil {
-		return driver.Unavailable(err)
+		return backoff.Unavailable(err)
 	}
 	for _, group := range groups {
 		for _, addr := range route.Addrs() {
 			if err := c.ensureGroup(ctx, addr, c.cfg.names.group(topic, group), true); err != nil {
-				return driver.Unavailable(err)
+				return backoff.Unavailable(err)
 			}
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
-	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // txConsumer is the consumer in the key of every transaction's record.
@@ -99,7 +99,7 @@ func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Mes
 		return oncemill.Permanent(errors.New("the transaction's function is nil"))
 	}
 	if !p.enter() {
-		return driver.Unavailable(errors.New("the producer is closed"))
+		return backoff.Unavailable(errors.New("the producer is closed"))
 	}
 	defer p.calls.Done()
 
@@ -157,7 +157,7 @@ func (p *TxProducer) sendHalf(ctx context.Context, topic string, msg *message.Me
 	defer cancel()
 	route, err := p.conn.publishRoute(ctx, topic)
 	if err != nil {
-		return remoting.Half{}, driver.Unavailable(err)
+		return remoting.Half{}, backoff.Unavailable(err)
 	}
 	out.native.Queue = p.conn.selector.pick(route, out.key)
 	addr := route.Masters[out.native.Queue.BrokerName]
@@ -167,7 +167,7 @@ func (p *TxProducer) sendHalf(ctx context.Context, topic string, msg *message.Me
 	}
 	stored, err := primitive.UnmarshalMsgID([]byte(result.OffsetMsgID))
 	if err != nil {
-		return remoting.Half{}, driver.Unavailable(fmt.Errorf("the broker's id for the half message: %w", err))
+		return remoting.Half{}, backoff.Unavailable(fmt.Errorf("the broker's id for the half message: %w", err))
 	}
 	return remoting.Half{
 		Addr:            addr,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
@@ -59,7 +60,7 @@ func (c *conn) refusalOrOutage(err error) error {
 	if kind := c.dialect.classify(err); kind == kindBadConfig || kind == kindDenied || errors.Is(err, errUnsuitable) {
 		return err
 	}
-	return driver.Unavailable(err)
+	return backoff.Unavailable(err)
 }
 
 // pastStaleConns repeats call while it meets connections that a failover left in the pool.
@@ -91,16 +92,16 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 
 func (c *conn) declare(ctx context.Context, topic string, groups []string) error {
 	if err := c.dialect.create(ctx, c.db, c.table(topic)); err != nil {
-		return driver.Unavailable(fmt.Errorf("create the tables: %w", err))
+		return backoff.Unavailable(fmt.Errorf("create the tables: %w", err))
 	}
 	if len(groups) > 0 {
 		if err := c.upgrade(ctx); err != nil {
-			return driver.Unavailable(err)
+			return backoff.Unavailable(err)
 		}
 	}
 	for _, name := range groups {
 		if err := c.group(topic, name).declare(ctx); err != nil {
-			return driver.Unavailable(fmt.Errorf("create the group %q: %w", name, err))
+			return backoff.Unavailable(fmt.Errorf("create the group %q: %w", name, err))
 		}
 	}
 	return nil
@@ -109,7 +110,7 @@ func (c *conn) declare(ctx context.Context, topic string, groups []string) error
 func (c *conn) Close() error { return c.db.Close() }
 
 func notDeclared(what string) error {
-	return driver.Unavailable(fmt.Errorf("the %s does not exist and auto-creation is off; declare it first", what))
+	return backoff.Unavailable(fmt.Errorf("the %s does not exist and auto-creation is off; declare it first", what))
 }
 
 // sleep waits for d or the end of ctx.

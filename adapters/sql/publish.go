@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
@@ -37,7 +38,7 @@ func (c *conn) Publish(ctx context.Context, topic string, msgs []*message.Messag
 			return oncemill.Permanent(err)
 		}
 		if err != nil {
-			return driver.Unavailable(err)
+			return backoff.Unavailable(err)
 		}
 	}
 	return nil

@@ -82,7 +82,7 @@ func (db *database) backlog(ctx context.Context, kind, name string, size int) (*
 		return nil, err
 	}
 
-	table, batch := outboxdb.Of((*engine.Engine)(st)), db.job.scaled(relayBatch)
+	table, batch := outboxdb.Of(engine.Of(st)), db.job.scaled(relayBatch)
 	return &side{name: kind + ", " + name, round: func(ctx context.Context, _ time.Duration) (sample, error) {
 		got := sample{count: claimsPerRound * batch}
 		for range claimsPerRound {

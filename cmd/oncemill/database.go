@@ -121,7 +121,10 @@ func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Obse
 	}
 	if mode == reading {
 		layout, err := schema.NewLayout(a.settings.prefix, meta.Shards)
-		return (*store.Store)(engine.ForReading(db.pool(), db.impl(), layout)), err
+		if err != nil {
+			return nil, err
+		}
+		return engine.Into(new(store.Store), engine.ForReading(db.pool(), db.impl(), layout)), nil
 	}
 	st, err := store.New(ctx, db.DB, db.dialect, store.Config{
 		TablePrefix: a.settings.prefix, Shards: meta.Shards, SkipMigrations: true, Logger: a.log, Observer: observer,
@@ -134,5 +137,8 @@ func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Obse
 
 func (a *app) openView(ctx context.Context, mode access) (inspect.Store, error) {
 	st, err := a.openStore(ctx, mode, nil)
-	return inspect.Of((*engine.Engine)(st)), err
+	if err != nil {
+		return inspect.Store{}, err
+	}
+	return inspect.Of(engine.Of(st)), nil
 }

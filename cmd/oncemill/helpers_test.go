@@ -186,7 +186,7 @@ func park(t *testing.T, st *store.Store, key oncemill.Key, topic, cause string, 
 		msg = message.NewMessage("m-"+key.BizID, nil)
 	}
 	digest := wire.Digest(key)
-	require.NoError(t, deadletter.Of((*engine.Engine)(st)).Park(t.Context(), deadletter.Letter{
+	require.NoError(t, deadletter.Of(engine.Of(st)).Park(t.Context(), deadletter.Letter{
 		LetterKey: digest[:], Key: key, Topic: topic, Message: msg, Err: errors.New(cause), Attempts: 3,
 	}))
 }

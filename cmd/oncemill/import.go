@@ -90,7 +90,7 @@ func (a *app) importKeys(ctx context.Context, o importFlags) error {
 		return err
 	}
 	add, done := a.progress("importing", im.Rows)
-	result.Imported, err = im.Copy(ctx, (*engine.Engine)(st), add)
+	result.Imported, err = im.Copy(ctx, engine.Of(st), add)
 	done()
 	if err != nil {
 		return fmt.Errorf("the import is unfinished, so run it again: %w", err)

@@ -59,7 +59,7 @@ func (a *app) prune(ctx context.Context, o pruneFlags) error {
 	if err != nil {
 		return err
 	}
-	view := inspect.Of((*engine.Engine)(st))
+	view := inspect.Of(engine.Of(st))
 	now, err := view.Now(ctx)
 	if err != nil {
 		return err

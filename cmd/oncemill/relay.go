@@ -67,7 +67,7 @@ func (a *app) relay(ctx context.Context, address string, cfg outbox.RelayConfig)
 	if err != nil {
 		return err
 	}
-	ready.engine = (*engine.Engine)(st)
+	ready.engine = engine.Of(st)
 	if err := m.Watch(st); err != nil {
 		return err
 	}

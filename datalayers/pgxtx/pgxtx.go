@@ -28,7 +28,10 @@ func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg store.Config) (*store
 		return nil, errors.New("pgxtx: the pool is nil")
 	}
 	e, err := engine.Open(ctx, pgxconn.FromPool(pool), dialect.Handle(postgres.Dialect()).Unwrap(), engine.Config(cfg))
-	return (*store.Store)(e), err
+	if err != nil {
+		return nil, err
+	}
+	return engine.Into(new(store.Store), e), nil
 }
 
 // From is [store.Tx] for a store from [NewStore].

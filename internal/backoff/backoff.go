@@ -1,4 +1,5 @@
-// Package backoff gives the pauses between tries, and the grace after a shutdown.
+// Package backoff is what every layer needs to try again: the mark on an error that
+// is worth waiting out, the pauses between tries, and the grace after a shutdown.
 package backoff
 
 import (

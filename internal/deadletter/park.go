@@ -9,6 +9,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -31,9 +32,9 @@ func (t Table) Park(ctx context.Context, l Letter) error {
 	reason := reasonFor(l.Key, l.Err)
 	if l.Replayed {
 		// The replay may have run under a better key than the letter had.
-		err := engine.Found(t.engine.Maintain(ctx, "UPDATE "+t.name+
+		err := engine.Found(t.engine.Write(ctx, "UPDATE "+t.name+
 			" SET biz_type = ?, biz_id = ?, execute_time = ?, reason = ?, last_error = ?, attempts = attempts + ?, replaying = 0 WHERE letter_key = ?",
-			[]byte(l.Key.BizType), []byte(l.Key.BizID), l.Key.ExecuteTime, []byte(reason), engine.ErrorText(l.Err), l.Attempts, l.LetterKey))
+			[]byte(l.Key.BizType), []byte(l.Key.BizID), l.Key.ExecuteTime, []byte(reason), tables.ErrorText(l.Err), l.Attempts, l.LetterKey))
 		// A handler that commits early also commits the removal of its letter.
 		if err == nil || (reason != CommittedEarly && reason != Leaked) {
 			return err
@@ -41,7 +42,7 @@ func (t Table) Park(ctx context.Context, l Letter) error {
 	}
 	content := Content{[]byte(l.Message.UUID), wire.EncodeMetadata(l.Message.Metadata), l.Message.Payload}
 	query, args := t.upsert(l, reason, content, nil)
-	_, err := t.engine.Maintain(ctx, query, args...)
+	_, err := t.engine.Write(ctx, query, args...)
 	if err != nil && content.size() > partBytes {
 		// A server, a proxy and a driver each have their own limit on a statement,
 		// and some only hang up, so the error does not say whether size was the cause.
@@ -53,7 +54,7 @@ func (t Table) Park(ctx context.Context, l Letter) error {
 // upsert returns the statement that stores a letter, or notes another failure of
 // one that is there. A repeat's failure never hides that work was committed in part.
 func (t Table) upsert(l Letter, reason string, c Content, splitBytes any) (string, []any) {
-	cause := engine.ErrorText(l.Err)
+	cause := tables.ErrorText(l.Err)
 	return "INSERT INTO " + t.name + " (letter_key, " + dialect.KeyColumns + `, topic, message_id, metadata, payload, split_bytes,
 			reason, last_error, attempts) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?) ` +
 			fmt.Sprintf(t.engine.Syntax().Upsert, "letter_key", fmt.Sprintf(`

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/outboxdb"
@@ -118,11 +119,11 @@ func (t Table) ResolveRepeat(ctx context.Context, letterKey []byte) error {
 	rows, err := t.read(ctx, t.engine.Pool(), "letter_key = ?", letterKey)
 	switch {
 	case err != nil || len(rows) == 0:
-		return engine.Unavailable(err)
+		return backoff.Unavailable(err)
 	case rows[0].Reason == CommittedEarly:
 		return engine.ErrStranded
 	}
-	return engine.Unavailable(t.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
+	return backoff.Unavailable(t.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
 		// If its attempts have changed, it has been parked again meanwhile.
 		n, err := t.engine.Exec(ctx, tx, "DELETE FROM "+t.name+" WHERE id = ? AND attempts = ?", rows[0].ID, rows[0].Attempts)
 		if err != nil || n == 0 {

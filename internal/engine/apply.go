@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 )
@@ -31,10 +33,10 @@ func (e *Engine) ApplyWatched(ctx context.Context, records []Record, began func(
 	if err := e.RefuseNesting(ctx); err != nil {
 		return nil, err
 	}
-	if err := e.messages.enter(ctx, e.pool); err != nil {
-		return nil, Unavailable(fmt.Errorf("begin: %w", err))
+	if err := e.messages.Enter(ctx, e.Pool()); err != nil {
+		return nil, backoff.Unavailable(fmt.Errorf("begin: %w", err))
 	}
-	defer e.messages.leave(e.pool)
+	defer e.messages.Leave(e.Pool())
 	return (&application{engine: e, records: records, began: began, work: work}).run(ctx)
 }
 
@@ -71,7 +73,7 @@ func (a *application) run(ctx context.Context) ([]Outcome, error) {
 		switch {
 		case err == nil:
 			return a.outcomes, nil
-		case again && try < maxTries && pause(ctx, try):
+		case again && try < database.MaxTries && database.Pause(ctx, try):
 		case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
 			return nil, fmt.Errorf("%w: %w", ctx.Err(), err)
 		default:
@@ -82,9 +84,9 @@ func (a *application) run(ctx context.Context) ([]Outcome, error) {
 
 func (a *application) try(ctx context.Context) (again bool, err error) {
 	e := a.engine
-	t, err := e.begin(ctx, e.opts.Isolation)
+	t, err := e.begin(ctx, e.cfg.Isolation)
 	if err != nil {
-		return a.worthRepeating(err), Unavailable(fmt.Errorf("begin: %w", err))
+		return a.worthRepeating(err), backoff.Unavailable(fmt.Errorf("begin: %w", err))
 	}
 	defer t.close() // also on a panic
 	a.began()
@@ -94,15 +96,15 @@ func (a *application) try(ctx context.Context) (again bool, err error) {
 		again = a.worthRepeating(err) || errors.Is(err, errRecordVanished)
 		err = t.cause(err)
 		t.close()
-		return again, Unavailable(fmt.Errorf("claim: %w", e.explainClaim(ctx, err)))
+		return again, backoff.Unavailable(fmt.Errorf("claim: %w", e.explainClaim(ctx, err)))
 	}
 	fresh := a.sort(existing)
 	if len(fresh) == 0 && len(a.records) > 0 {
 		err := t.confirm(t.receipt)
-		return a.worthRepeating(err), Unavailable(err)
+		return a.worthRepeating(err), backoff.Unavailable(err)
 	}
 	if err := t.protect(txID); err != nil {
-		return a.worthRepeating(err), Unavailable(fmt.Errorf("protect the transaction: %w", t.cause(err)))
+		return a.worthRepeating(err), backoff.Unavailable(fmt.Errorf("protect the transaction: %w", t.cause(err)))
 	}
 
 	if f := t.verify(a.work(t.ctx, t, fresh)); f.err != nil {
@@ -126,12 +128,12 @@ func (a *application) worthRepeating(err error) bool {
 	if errors.Is(err, dbconn.ErrSilent) || errors.Is(err, dbconn.ErrReadOnly) {
 		return a.mayReconnect()
 	}
-	return a.engine.dialect.Classify(err) == dialect.Conflict
+	return a.engine.Dialect().Classify(err) == dialect.Conflict
 }
 
 func (a *application) mayReconnect() bool {
 	a.cuts++
-	return a.cuts < maxCuts
+	return a.cuts < database.MaxReconnects
 }
 
 // sort fills in the outcomes, and returns the indexes of the new records.
@@ -164,7 +166,7 @@ func (a *application) commit(ctx context.Context, t *Tx, fresh []int) (again boo
 		}
 		return false, nil
 	}
-	switch e.dialect.Classify(err) {
+	switch e.Dialect().Classify(err) {
 	case dialect.Conflict:
 		return true, fmt.Errorf("commit: %w", err)
 	case dialect.Refused: // a deferred constraint, say
@@ -174,6 +176,6 @@ func (a *application) commit(ctx context.Context, t *Tx, fresh []int) (again boo
 		// the last; a new claim waits for the answer.
 		a.doubtful = append(a.doubtful, t.token)
 		again = len(a.records) > 0 && (!errors.Is(err, dbconn.ErrSilent) || a.mayReconnect())
-		return again, Unavailable(fmt.Errorf("commit, which may or may not have taken effect: %w", t.cause(err)))
+		return again, backoff.Unavailable(fmt.Errorf("commit, which may or may not have taken effect: %w", t.cause(err)))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/database/schema"
@@ -26,10 +27,6 @@ type failure struct {
 	// outage is set if that connection shows that the database is to blame.
 	outage bool
 }
-
-// maxCuts is how many connections work may lose, while the database is up,
-// before it counts as failed. A statement that times out cuts its own.
-const maxCuts = 3
 
 // verify examines the transaction once work has returned workErr.
 func (t *Tx) verify(workErr error) failure {
@@ -60,10 +57,10 @@ func (t *Tx) verify(workErr error) failure {
 func (t *Tx) examine(f *failure) {
 	e := t.engine
 	switch {
-	case e.dialect.Classify(f.err) != dialect.Outage:
+	case e.Dialect().Classify(f.err) != dialect.Outage:
 	case f.disconnected:
 		f.outage = true
-	case e.server != nil && e.server.SaysReadOnly(f.err):
+	case e.Server() != nil && e.Server().SaysReadOnly(f.err):
 		t.end()
 		f.outage = !t.tainted && dbconn.CheckWritable(t.ctx, t.conn) != nil
 		f.disconnected = f.outage
@@ -126,7 +123,7 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		if len(claimed) > 0 {
 			attrs = append(attrs, KeyAttrs(claimed[0].Key)...)
 		}
-		e.opts.Logger.ErrorContext(ctx, "handler broke its transaction", attrs...)
+		e.Logger().ErrorContext(ctx, "handler broke its transaction", attrs...)
 	}
 	switch {
 	case f.leaked:
@@ -134,22 +131,22 @@ func (e *Engine) judge(ctx context.Context, f failure, claimed []Record, token i
 		// no cause may show through that asks for one.
 		return false, oncemill.Permanent(&LeakError{text: f.err.Error(), Unclaimed: !committed && probeErr == nil})
 	case probeErr != nil:
-		return false, Unavailable(&UncheckedError{errors.Join(f.err, probeErr), token})
+		return false, backoff.Unavailable(&UncheckedError{errors.Join(f.err, probeErr), token})
 	case f.outage:
-		return f.disconnected, Unavailable(f.err)
+		return f.disconnected, backoff.Unavailable(f.err)
 	}
-	return e.dialect.Classify(f.err) == dialect.Conflict || f.disconnected, f.err
+	return e.Dialect().Classify(f.err) == dialect.Conflict || f.disconnected, f.err
 }
 
 // explainClaim names a reshard as the reason why the record table is gone.
 func (e *Engine) explainClaim(ctx context.Context, err error) error {
-	if e.dialect.Classify(err) != dialect.Refused {
+	if e.Dialect().Classify(err) != dialect.Refused {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)
 	defer cancel()
-	meta, readErr := schema.ReadMeta(ctx, e.pool, e.dialect, e.opts.Layout)
-	if shards := cmp.Or(meta.ReshardTo, meta.Shards); readErr == nil && shards > len(e.opts.Layout.Records) {
+	meta, readErr := schema.ReadMeta(ctx, e.Pool(), e.Dialect(), e.Layout())
+	if shards := cmp.Or(meta.ReshardTo, meta.Shards); readErr == nil && shards > len(e.Layout().Records) {
 		return fmt.Errorf("the records have been resharded: restart this process with Shards: %d: %w", shards, err)
 	}
 	return err
@@ -181,8 +178,8 @@ func (e *Engine) committedBy(ctx context.Context, limit time.Duration, claimed [
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
-	key, layout := claimed[0].Key, e.opts.Layout
-	found, err := e.lookup(ctx, e.pool, layout.RecordsOf(key.BizID), claimed)
+	key, layout := claimed[0].Key, e.Layout()
+	found, err := e.lookup(ctx, e.Pool(), layout.RecordsOf(key.BizID), claimed)
 	return found[key].token == token, err
 }
 

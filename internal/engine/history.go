@@ -55,9 +55,9 @@ func (e *Engine) HistoryID(ctx context.Context) (int64, error) {
 }
 
 func (e *Engine) readHistory(ctx context.Context) (int64, error) {
-	h, layout := &e.history, e.opts.Layout
+	h, layout := &e.history, e.Layout()
 	if newest := h.newest.Load(); newest != nil {
-		found, err := e.lookup(ctx, e.pool, layout.RecordsOf(newest.key.BizID), []Record{{Key: newest.key}})
+		found, err := e.lookup(ctx, e.Pool(), layout.RecordsOf(newest.key.BizID), []Record{{Key: newest.key}})
 		if err != nil {
 			return 0, err
 		}
@@ -67,9 +67,9 @@ func (e *Engine) readHistory(ctx context.Context) (int64, error) {
 		}
 	}
 	var incarnation string
-	if e.server != nil {
+	if e.Server() != nil {
 		var err error
-		if incarnation, err = e.server.Incarnation(ctx, e.pool, layout.Records[0].Name); err != nil {
+		if incarnation, err = e.Server().Incarnation(ctx, e.Pool(), layout.Records[0].Name); err != nil {
 			return 0, err
 		}
 	}

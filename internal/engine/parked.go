@@ -53,17 +53,9 @@ func (f Filter) Page() (string, []any, error) {
 	return where + " ORDER BY id LIMIT ?", append(args, cmp.Or(f.Limit, defaultPage)), nil
 }
 
-const maxErrorBytes = 8 << 10
-
-// ErrorText returns as much of an error as is stored.
-func ErrorText(err error) []byte {
-	text := err.Error()
-	return []byte(text[:min(len(text), maxErrorBytes)])
-}
-
 // Recorded reports whether key has a record.
 func (e *Engine) Recorded(ctx context.Context, q dbconn.Querier, key oncemill.Key) (bool, error) {
-	found, err := e.lookup(ctx, q, e.opts.Layout.RecordsOf(key.BizID), []Record{{Key: key}})
+	found, err := e.lookup(ctx, q, e.Layout().RecordsOf(key.BizID), []Record{{Key: key}})
 	return len(found) > 0, err
 }
 

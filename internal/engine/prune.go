@@ -8,6 +8,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 )
@@ -22,7 +23,7 @@ const (
 // Now returns the database's time.
 func (e *Engine) Now(ctx context.Context) (time.Time, error) {
 	var ms int64
-	err := dbconn.QueryRow(ctx, e.pool, "SELECT "+fmt.Sprintf(e.syntax.ToMillis, e.syntax.Now), nil, &ms)
+	err := dbconn.QueryRow(ctx, e.Pool(), "SELECT "+fmt.Sprintf(e.Syntax().ToMillis, e.Syntax().Now), nil, &ms)
 	return time.UnixMilli(ms).UTC(), err
 }
 
@@ -33,18 +34,18 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 	if err != nil {
 		return 0, err
 	}
-	chunk := dialect.Chunk{DeadLetters: e.opts.Layout.DeadLetters(), Before: now.Add(-age).UnixMilli(), Limit: pruneChunk}
+	chunk := dialect.Chunk{DeadLetters: e.Layout().DeadLetters(), Before: now.Add(-age).UnixMilli(), Limit: pruneChunk}
 	if archive {
-		chunk.Archive = e.opts.Layout.Archive()
+		chunk.Archive = e.Layout().Archive()
 	}
 	var total int64
-	for _, table := range e.opts.Layout.Records {
+	for _, table := range e.Layout().Records {
 		chunk.Table = table.Name
 		for conflicts := 0; ; {
 			start := time.Now()
 			n, err := e.pruneChunk(ctx, chunk)
 			if err != nil {
-				if conflicts++; conflicts < maxTries && e.dialect.Classify(err) == dialect.Conflict && pause(ctx, conflicts) {
+				if conflicts++; conflicts < database.MaxTries && e.Dialect().Classify(err) == dialect.Conflict && database.Pause(ctx, conflicts) {
 					continue
 				}
 				return total, err
@@ -70,7 +71,7 @@ func (e *Engine) pruneChunk(ctx context.Context, chunk dialect.Chunk) (int64, er
 		return 0, err
 	}
 	defer t.close()
-	n, err := e.dialect.Prune(t.ctx, t.tx, chunk)
+	n, err := e.Dialect().Prune(t.ctx, t.tx, chunk)
 	if err != nil {
 		return 0, err
 	}

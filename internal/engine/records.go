@@ -93,7 +93,7 @@ func (t *Tx) claim(records []Record) (existing map[oncemill.Key]stored, txID str
 // byTable yields the records of each shard. Every transaction takes its keys
 // in this one order, so claims do not deadlock with each other.
 func (e *Engine) byTable(records []Record) func(yield func(string, []Record) bool) {
-	layout := e.opts.Layout
+	layout := e.Layout()
 	return func(yield func(string, []Record) bool) {
 		if len(records) == 1 {
 			yield(layout.RecordsOf(records[0].Key.BizID), records)

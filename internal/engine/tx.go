@@ -37,13 +37,13 @@ type Tx struct {
 
 // begin must be followed by close.
 func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
-	leave, err := e.takeTurn(ctx)
+	leave, err := e.TakeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	t := &Tx{engine: e, leave: leave, token: rand.Int64() | 1}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	if t.conn, err = e.pool.Acquire(t.ctx); err == nil {
+	if t.conn, err = e.Pool().Acquire(t.ctx); err == nil {
 		t.tx, err = t.conn.Begin(t.ctx, level)
 	}
 	if err == nil {
@@ -94,13 +94,13 @@ func (t *Tx) cause(err error) error {
 
 // insert is one statement of a claim.
 func (t *Tx) insert(table string, records []Record) (dialect.Claimed, error) {
-	claimed, err := t.engine.dialect.Claim(t.ctx, t.tx, table, records, t.token)
+	claimed, err := t.engine.Dialect().Claim(t.ctx, t.tx, table, records, t.token)
 	t.receipt = claimed.Receipt
 	return claimed, err
 }
 
 func (t *Tx) protect(txID string) (err error) {
-	t.protection, err = t.engine.dialect.Protect(t.ctx, t.conn, t.tx, txID, t.token)
+	t.protection, err = t.engine.Dialect().Protect(t.ctx, t.conn, t.tx, txID, t.token)
 	if err != nil {
 		t.tainted = true
 	}
@@ -132,7 +132,7 @@ func (t *Tx) commit() error {
 
 // commitConfirmed returns nil only once a failover cannot undo the commit.
 func (t *Tx) commitConfirmed() error {
-	server := t.engine.server
+	server := t.engine.Server()
 	if server == nil {
 		return t.commit()
 	}

@@ -81,7 +81,7 @@ func (s *Sweeper) sweep(ctx context.Context) error {
 		return err
 	}
 	// A row may have been taken over since it was read.
-	_, err = e.Maintain(ctx, Delete(e, s.table)+" WHERE entry_key IN ("+dialect.List("?", len(keys))+") AND "+expired, keys...)
+	_, err = e.Write(ctx, Delete(e, s.table)+" WHERE entry_key IN ("+dialect.List("?", len(keys))+") AND "+expired, keys...)
 	return err
 }
 

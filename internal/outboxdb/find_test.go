@@ -18,7 +18,7 @@ func TestAClaimDoesNotReadAKeysBacklog(t *testing.T) {
 	const backlog = 3000
 	db := testdb.New(t, testdb.MySQL)
 	db.SetMaxOpenConns(1)
-	table := outboxdb.Of((*engine.Engine)(db.Store(store.Config{})))
+	table := outboxdb.Of(engine.Of(db.Store(store.Config{})))
 	rows := make([]outboxdb.Row, backlog)
 	for i := range rows {
 		rows[i] = outboxdb.Row{Topic: "t", Key: "k", Metadata: []byte("{}")}

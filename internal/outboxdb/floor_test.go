@@ -27,7 +27,7 @@ type searcher struct {
 func newSearcher(t *testing.T) *searcher {
 	t.Parallel()
 	db := testdb.New(t, testdb.Postgres)
-	table := outboxdb.Of((*engine.Engine)(db.Store(store.Config{}))).ForRelay()
+	table := outboxdb.Of(engine.Of(db.Store(store.Config{}))).ForRelay()
 	db.MustExec("ALTER TABLE outbox_message SET (autovacuum_enabled = off)")
 	return &searcher{t, db, table, time.Now()}
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Lease is one relay's hold on some rows. Its token fences every change: once
@@ -69,7 +69,7 @@ func (l Lease) Hold(ctx context.Context, ids []int64) error {
 // Postpone gives back rows that failed, for another try after a pause.
 func (l Lease) Postpone(ctx context.Context, ids []int64, pause time.Duration, attemptsUsed int, cause error) error {
 	_, err := l.table.update(ctx, ids, "lease_token = 0, attempts = attempts + ?, last_error = ?, due_at = "+l.table.syntax.NowPlus,
-		l.mine(), attemptsUsed, engine.ErrorText(cause), millis(pause))
+		l.mine(), attemptsUsed, tables.ErrorText(cause), millis(pause))
 	return err
 }
 
@@ -77,6 +77,6 @@ func (l Lease) Postpone(ctx context.Context, ids []int64, pause time.Duration, a
 func (l Lease) Park(ctx context.Context, id int64, cause error) (bool, error) {
 	n, err := l.table.update(ctx, []int64{id},
 		"state = "+Parked+", lease_token = 0, attempts = attempts + 1, last_error = ?, due_at = "+l.table.syntax.Now,
-		l.mine(), engine.ErrorText(cause))
+		l.mine(), tables.ErrorText(cause))
 	return n > 0, err
 }

@@ -76,14 +76,14 @@ func (t Table) update(ctx context.Context, ids []int64, set, where string, args 
 	if len(ids) == 0 {
 		return 0, nil
 	}
-	return t.engine.Maintain(ctx, fmt.Sprintf(t.syntax.UpdateByID, t.name)+" SET "+set+" WHERE "+idIn(ids)+" AND "+where, args...)
+	return t.engine.Write(ctx, fmt.Sprintf(t.syntax.UpdateByID, t.name)+" SET "+set+" WHERE "+idIn(ids)+" AND "+where, args...)
 }
 
 func (t Table) delete(ctx context.Context, ids []int64, where string) (int64, error) {
 	if len(ids) == 0 {
 		return 0, nil
 	}
-	return t.engine.Maintain(ctx, fmt.Sprintf(t.syntax.DeleteByID, t.name)+" WHERE "+idIn(ids)+" AND "+where)
+	return t.engine.Write(ctx, fmt.Sprintf(t.syntax.DeleteByID, t.name)+" WHERE "+idIn(ids)+" AND "+where)
 }
 
 // useIndex pins a read to the index with the given suffix, or to the primary key for "".

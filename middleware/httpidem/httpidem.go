@@ -85,7 +85,7 @@ func New(st *store.Store, cfg Config) (*Guard, error) {
 	}
 	cfg.Retention, cfg.Timeout = cmp.Or(cfg.Retention, 24*time.Hour), cmp.Or(cfg.Timeout, 30*time.Second)
 	cfg.MaxRequestBytes, cfg.MaxResponseBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20), cmp.Or(cfg.MaxResponseBytes, 1<<20)
-	e := (*engine.Engine)(st)
+	e := engine.Of(st)
 	if err := e.Layout().Allows(schema.Responding); err != nil {
 		return nil, fmt.Errorf("httpidem: %w", err)
 	}

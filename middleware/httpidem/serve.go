@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
@@ -33,7 +34,7 @@ func (g *Guard) serve(req *request, next http.Handler) (*response, error) {
 	}
 	// A replay takes no lock, so that repeats of a finished request never refuse each other.
 	if found, err := g.entries.findConfirmed(ctx, req.key); err != nil {
-		return nil, engine.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	} else if found != nil {
 		return found.replay(req)
 	}
@@ -70,7 +71,7 @@ func (g *Guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next h
 	defer unlock()
 	found, err := g.entries.claim(ctx, tx, req)
 	if err != nil {
-		return nil, engine.Unavailable(fmt.Errorf("claim the key: %w", err))
+		return nil, backoff.Unavailable(fmt.Errorf("claim the key: %w", err))
 	}
 	if found != nil {
 		tx.RestsOnReads()
@@ -106,13 +107,13 @@ func (g *Guard) lock(ctx context.Context, tx *engine.Tx, key []byte) (unlock fun
 	switch got, err := locker.TryLock(ctx, tx, number); {
 	case err != nil:
 		tx.Abort(err) // it may have been granted; an aborted transaction's connection is closed
-		return nil, engine.Unavailable(fmt.Errorf("lock the key: %w", err))
+		return nil, backoff.Unavailable(fmt.Errorf("lock the key: %w", err))
 	case !got:
 		return nil, errRunning
 	}
 	return func() {
 		if err := locker.Unlock(ctx, tx, number); err != nil && !errors.Is(err, dbconn.ErrTxDone) {
-			tx.Abort(engine.Unavailable(err))
+			tx.Abort(backoff.Unavailable(err))
 		}
 	}, nil
 }

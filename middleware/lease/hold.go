@@ -45,7 +45,7 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*hold, leas
 		cancel()
 		switch {
 		case err != nil:
-			return nil, state, engine.Unavailable(fmt.Errorf("lease: acquire: %w", err))
+			return nil, state, backoff.Unavailable(fmt.Errorf("lease: acquire: %w", err))
 		case state == leasing.Done || state == leasing.Mismatch:
 			return nil, state, nil
 		case state == leasing.Acquired:
@@ -123,7 +123,7 @@ func (h *hold) finish(ctx context.Context) error {
 		}
 		h.backend.Logger.WarnContext(ctx, "key cannot be marked done yet", append(engine.KeyAttrs(h.claim.Key), "error", err)...)
 		if !backoff.Sleep(patient, backoff.Delay(try, 10*time.Millisecond, time.Second)) {
-			return engine.Unavailable(fmt.Errorf("lease: mark the key done: %w", err))
+			return backoff.Unavailable(fmt.Errorf("lease: mark the key done: %w", err))
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 )
@@ -31,7 +32,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 	}
 	if err != nil {
 		// No message is to blame for the wiring, so none may be poisoned for it.
-		return nil, engine.Unavailable(err)
+		return nil, backoff.Unavailable(err)
 	}
 	reader := identity.Reader{Consumer: consumer, Extract: g.cfg.ID}
 	if g.backend.Store != nil {

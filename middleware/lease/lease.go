@@ -47,7 +47,7 @@ func SQL(st *store.Store) Backend {
 	if st == nil {
 		return Backend{}
 	}
-	return Backend(leasing.Wrap(leasing.SQL((*engine.Engine)(st))))
+	return Backend(leasing.Wrap(leasing.SQL(engine.Of(st))))
 }
 
 // Config configures a [Guard]. The zero value is ready to use.

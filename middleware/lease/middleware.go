@@ -11,7 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
@@ -44,7 +44,7 @@ func (g *Guard) process(j *job, h message.HandlerFunc) error {
 	digest := wire.Digest(j.Key)
 	stable := hex.EncodeToString(digest[:16])
 	if outer, _ := From(ctx); outer.Key == stable {
-		return engine.Unavailable(errTwice)
+		return backoff.Unavailable(errTwice)
 	}
 	held, state, err := g.acquire(ctx, j, digest[:])
 	switch {

@@ -37,7 +37,7 @@ func (g *Guard) keepMismatch(j *job) error {
 	case errors.Is(err, engine.ErrNotFound): // a person has discarded it meanwhile
 		return nil
 	case err != nil:
-		return engine.Unavailable(fmt.Errorf("lease: park a mismatch: %w", err))
+		return backoff.Unavailable(fmt.Errorf("lease: park a mismatch: %w", err))
 	}
 	log.ErrorContext(ctx, "message parked as a dead letter", j.attrs("error", letter.Err)...)
 	g.observe(j, oncemill.Event{Kind: oncemill.EventParked, Err: letter.Err})
@@ -53,7 +53,7 @@ func (g *Guard) discarded(j *job) (bool, error) {
 	if err == nil && !kept {
 		g.backend.Logger.WarnContext(j.msg.Context(), "replay skipped, because its dead letter is gone", j.attrs()...)
 	}
-	return !kept, engine.Unavailable(err)
+	return !kept, backoff.Unavailable(err)
 }
 
 // removeLetter ends a replay whose key is done.

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/expiry"
@@ -48,7 +49,7 @@ func New(st *store.Store, cfg Config) (*Issuer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("token: %w", err)
 	}
-	e := (*engine.Engine)(st)
+	e := engine.Of(st)
 	if err := e.Layout().Allows(schema.Issuing); err != nil {
 		return nil, fmt.Errorf("token: %w", err)
 	}
@@ -71,8 +72,8 @@ func (i *Issuer) Issue(ctx context.Context, scope string) (string, error) {
 		_, err = e.Exec(ctx, tx, insert, key, i.ttl.Milliseconds())
 	} else {
 		i.sweeper.Tick(ctx)
-		_, err = e.Maintain(ctx, insert, key, i.ttl.Milliseconds())
-		err = engine.Unavailable(err)
+		_, err = e.Write(ctx, insert, key, i.ttl.Milliseconds())
+		err = backoff.Unavailable(err)
 	}
 	if err != nil {
 		return "", fmt.Errorf("token: issue: %w", err)

@@ -36,7 +36,7 @@ func (m *Metrics) Watch(st *store.Store) error {
 	if st == nil {
 		return errors.New("metrics: the store is nil")
 	}
-	return register(m.registerer, &gauges{engine: (*engine.Engine)(st), cfg: m.cfg})
+	return register(m.registerer, &gauges{engine: engine.Of(st), cfg: m.cfg})
 }
 
 type gauges struct {

@@ -12,7 +12,6 @@ package driver
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -79,7 +78,7 @@ type Conn interface {
 	// Publish returns nil once the broker has all of msgs, which is not empty,
 	// and keeps the order of those that share a key. It returns promptly when ctx
 	// ends, which covers every message's own context and the publish timeout. It
-	// does not change msgs. Errors go through [Unavailable] or oncemill.Permanent.
+	// does not change msgs. Errors go through backoff.Unavailable or oncemill.Permanent.
 	Publish(ctx context.Context, topic string, msgs []*message.Message) error
 
 	// Subscribe joins the group and feeds win in the background, through outages,
@@ -94,14 +93,6 @@ type Conn interface {
 
 	// Close is called once, after every other call and every stop has returned.
 	Close() error
-}
-
-// Unavailable marks err as saying nothing about the message. Unavailable(nil) is nil.
-func Unavailable(err error) error {
-	if err == nil || errors.Is(err, oncemill.ErrUnavailable) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", oncemill.ErrUnavailable, err)
 }
 
 // TooLarge returns the permanent error for a part of a message that is past a limit.

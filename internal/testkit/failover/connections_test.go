@@ -91,7 +91,7 @@ func TestAClaimThatWaitsForALockIsLeftToWait(t *testing.T) {
 		_, err := s.store.Once(t.Context(), key("x"), func(ctx context.Context) error {
 			copyDone = background(func() error { _, err := s.once(t.Context(), "x"); return err })
 			testdb.Await(t, "the wait is logged", func() bool { return s.hasLogged("waiting for the database to answer") })
-			e := (*engine.Engine)(s.store)
+			e := engine.Of(s.store)
 			testdb.Await(t, "the server shows the wait", func() bool {
 				ages, visible, err := e.Dialect().(dialect.Networked).NewServer().Running(t.Context(), e.Pool())
 				require.NoError(t, err)
@@ -147,7 +147,7 @@ func TestAReaderLeavesAReadOnlyServer(t *testing.T) {
 	eachAtOnce(t, func(t *testing.T, db *testdb.DB) {
 		s := newHookedService(t, db, nil)
 		makeReadOnly(t, s, 4)
-		pool := (*engine.Engine)(s.store).Pool()
+		pool := engine.Of(s.store).Pool()
 		testdb.Await(t, "the connections are dropped", func() bool {
 			require.NoError(t, dbconn.QueryRow(t.Context(), pool, "SELECT 1", nil, new(int)))
 			return s.hasLogged("dropping connections to a read-only database")

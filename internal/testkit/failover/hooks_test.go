@@ -35,7 +35,7 @@ func newHookedService(t *testing.T, db *testdb.DB, hook commitHook) *service {
 	}
 	e, err := engine.Open(t.Context(), pool, dialect.Handle(db.Dialect).Unwrap(), engine.Config{Logger: slog.New(slog.NewTextHandler(s, nil))})
 	require.NoError(t, err)
-	s.store = (*store.Store)(e)
+	s.store = engine.Into(new(store.Store), e)
 	return s
 }
 

@@ -14,7 +14,7 @@ import (
 func TestAWarmCacheDoesNotAnswerForARestoredDatabase(t *testing.T) {
 	eachAtOnce(t, func(t *testing.T, db *testdb.DB) {
 		cache := must(middleware.NewMemoryCache(100))
-		history := func(s *service) int64 { return must((*engine.Engine)(s.store).HistoryID(t.Context())) }
+		history := func(s *service) int64 { return must(engine.Of(s.store).HistoryID(t.Context())) }
 		deliver := func(s *service) {
 			require.NoError(t, s.stack(middleware.Config{Cache: cache}, s.effect)(t.Context(), "x"))
 			assert.Equal(t, testdb.Once("x"), db.Ledger())

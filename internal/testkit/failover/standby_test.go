@@ -286,7 +286,7 @@ func TestAConfirmationIsSentOnlyIfNeededAndOnlyToTheSameServer(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		s := newService(db)
-		e := (*engine.Engine)(s.store)
+		e := engine.Of(s.store)
 		conn := must(e.Pool().Acquire(t.Context()))
 		defer conn.Release()
 		server := e.Dialect().(dialect.Networked).NewServer()

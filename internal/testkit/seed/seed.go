@@ -33,7 +33,7 @@ type Store struct {
 // New opens a store on db.
 func New(t *testing.T, db *testdb.DB, cfg store.Config) Store {
 	st := db.Store(cfg)
-	return Store{st, (*engine.Engine)(st), db, t}
+	return Store{st, engine.Of(st), db, t}
 }
 
 // Message is the content of a row. Its bizType is "order".
@@ -107,7 +107,7 @@ func (s Store) leased(m Message) (int64, outboxdb.Lease) {
 // Backdate sets created_at in the rows of a table that have the id.
 func (s Store) Backdate(table, bizID string, to time.Time) {
 	s.t.Helper()
-	_, err := s.Engine.Maintain(s.t.Context(), "UPDATE "+table+" SET created_at = "+s.Engine.Syntax().FromMillis+" WHERE biz_id = ?", to.UnixMilli(), []byte(bizID))
+	_, err := s.Engine.Write(s.t.Context(), "UPDATE "+table+" SET created_at = "+s.Engine.Syntax().FromMillis+" WHERE biz_id = ?", to.UnixMilli(), []byte(bizID))
 	require.NoError(s.t, err)
 }
 

@@ -80,25 +80,25 @@ func (t *table) Acquire(ctx context.Context, c Claim) (State, int64, error) {
 func (t *table) take(ctx context.Context, c Claim, exists bool) (err error) {
 	ttl, kept, later := c.TTL.Milliseconds(), (c.TTL + c.Retention).Milliseconds(), t.syntax.NowPlus
 	if exists {
-		_, err = t.engine.Maintain(ctx, "UPDATE "+t.name+" SET holder = ?, fence = fence + 1, done = 0, held_until = "+later+
+		_, err = t.engine.Write(ctx, "UPDATE "+t.name+" SET holder = ?, fence = fence + 1, done = 0, held_until = "+later+
 			", expires_at = "+later+" WHERE entry_key = ? AND "+t.free(), c.Holder, ttl, kept, c.Digest)
 		return err
 	}
-	_, err = t.engine.Maintain(ctx, "INSERT INTO "+t.name+" (entry_key, "+dialect.KeyColumns+", holder, fence, done, held_until, expires_at)"+
+	_, err = t.engine.Write(ctx, "INSERT INTO "+t.name+" (entry_key, "+dialect.KeyColumns+", holder, fence, done, held_until, expires_at)"+
 		" VALUES (?, ?, ?, ?, ?, ?, "+fmt.Sprintf(t.syntax.ToMillis, t.syntax.Now)+", 0, "+later+", "+later+")"+expiry.OrKeep(t.engine, t.name),
 		c.Digest, []byte(c.Key.Consumer), []byte(c.Key.BizType), []byte(c.Key.BizID), c.Key.ExecuteTime, c.Holder, ttl, kept)
 	return err
 }
 
 func (t *table) Renew(ctx context.Context, c Claim) (bool, error) {
-	n, err := t.engine.Maintain(ctx, "UPDATE "+t.name+" SET held_until = "+t.syntax.NowPlus+", expires_at = "+t.syntax.NowPlus+
+	n, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET held_until = "+t.syntax.NowPlus+", expires_at = "+t.syntax.NowPlus+
 		" WHERE entry_key = ? AND holder = ? AND done = 0", c.TTL.Milliseconds(), (c.TTL + c.Retention).Milliseconds(), c.Digest, c.Holder)
 	return n == 1, err
 }
 
 // Finish sweeps afterwards, when the time it takes can no longer cost a lease.
 func (t *table) Finish(ctx context.Context, c Claim) (bool, error) {
-	n, err := t.engine.Maintain(ctx, "UPDATE "+t.name+" SET done = 1, fingerprint = ?, expires_at = "+t.syntax.NowPlus+
+	n, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET done = 1, fingerprint = ?, expires_at = "+t.syntax.NowPlus+
 		" WHERE entry_key = ? AND holder = ?", c.Fingerprint, c.Retention.Milliseconds(), c.Digest, c.Holder)
 	if n == 1 {
 		t.sweeper.Tick(ctx)
@@ -108,7 +108,7 @@ func (t *table) Finish(ctx context.Context, c Claim) (bool, error) {
 
 // Release keeps the row, and with it the fence.
 func (t *table) Release(ctx context.Context, c Claim) error {
-	_, err := t.engine.Maintain(ctx, "UPDATE "+t.name+" SET holder = 0, held_until = "+t.syntax.Now+
+	_, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET holder = 0, held_until = "+t.syntax.Now+
 		" WHERE entry_key = ? AND holder = ? AND done = 0", c.Digest, c.Holder)
 	if err == nil {
 		t.sweeper.Tick(ctx)

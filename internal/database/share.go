@@ -1,4 +1,4 @@
-package engine
+package database
 
 import (
 	"context"
@@ -22,16 +22,16 @@ func shareOf(limit int) int {
 	return max(1, limit-max(1, min(limit/4, 2), limit/8))
 }
 
-// share admits work in the order of its arrival. It asks the pool for its limit
+// Share admits work in the order of its arrival. It asks the pool for its limit
 // each time, because a program may set that after it has made the store.
-type share struct {
+type Share struct {
 	mu      sync.Mutex
 	held    int
 	waiting []chan struct{}
 }
 
-// enter waits for a place. Unless it fails, leave must follow.
-func (s *share) enter(ctx context.Context, pool dbconn.Pool) error {
+// Enter waits for a place. Unless it fails, Leave must follow.
+func (s *Share) Enter(ctx context.Context, pool dbconn.Pool) error {
 	admitted := make(chan struct{})
 	s.update(pool, func() { s.waiting = append(s.waiting, admitted) })
 	select {
@@ -49,10 +49,11 @@ func (s *share) enter(ctx context.Context, pool dbconn.Pool) error {
 	return ctx.Err()
 }
 
-func (s *share) leave(pool dbconn.Pool) { s.update(pool, func() { s.held-- }) }
+// Leave gives a place back.
+func (s *Share) Leave(pool dbconn.Pool) { s.update(pool, func() { s.held-- }) }
 
 // update runs f under the lock, then admits all who fit.
-func (s *share) update(pool dbconn.Pool, f func()) {
+func (s *Share) update(pool dbconn.Pool, f func()) {
 	places := shareOf(pool.Stats().Limit)
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -8,9 +9,11 @@ import (
 	"log/slog"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Config has the fields of store.Config.
@@ -29,29 +32,51 @@ func Open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, cfg Config) 
 	if err != nil {
 		return nil, fmt.Errorf("store: %w", err)
 	}
-	e, err := open(ctx, pool, d, options{cfg, layout})
+	e, err := open(ctx, pool, d, layout, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("store: %s: %w", d.Syntax().Name, explainPooler(err))
 	}
 	return e, nil
 }
 
-func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, opts options) (*Engine, error) {
+func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, layout schema.Layout, cfg Config) (*Engine, error) {
 	if err := d.CheckSession(ctx, pool); err != nil {
 		return nil, err
 	}
-	server, err := schema.CheckServer(ctx, pool, d, opts.Layout)
+	server, err := schema.CheckServer(ctx, pool, d, layout)
 	if err != nil {
 		return nil, err
 	}
-	e, err := start(ctx, pool, d, opts)
+	if !cfg.SkipMigrations {
+		if err := schema.Migrate(ctx, pool, d, layout); err != nil {
+			return nil, fmt.Errorf("migrate: %w", err)
+		}
+	}
+	if err := schema.Check(ctx, pool, d, layout); err != nil {
+		return nil, err
+	}
+	meta, err := schema.ReadMeta(ctx, pool, d, layout)
 	if err != nil {
 		return nil, err
 	}
-	if e.opts.Layout, err = schema.Survey(ctx, pool, d, opts.Layout, server); err != nil {
+	if layout, err = schema.Survey(ctx, pool, d, layout, server); err != nil {
 		return nil, err
 	}
-	return e, e.opts.Layout.CheckInserts()
+	db := database.New(pool, d, layout, cmp.Or(cfg.Logger, slog.Default()))
+	e := &Engine{DB: db, tables: tables.New(db), cfg: cfg, id: meta.StoreID}
+	// A level that the driver lacks would otherwise look like an endless outage.
+	if err := e.InTx(ctx, func(context.Context, *Tx) error { return nil }); err != nil {
+		return nil, fmt.Errorf("begin a transaction with Isolation %s: %w", cfg.Isolation, err)
+	}
+	return e, layout.CheckInserts()
+}
+
+// ForReading returns an engine that must only be read from. Unlike [Open] it
+// checks nothing and begins no transaction, so it serves on a replica, and on
+// the damaged schema that an operator is looking into.
+func ForReading(pool dbconn.Pool, d dialect.Dialect, l schema.Layout) *Engine {
+	db := database.ForReading(pool, d, l, slog.Default())
+	return &Engine{DB: db, tables: tables.New(db)}
 }
 
 // explainPooler names the usual cause of a prepared statement that PostgreSQL

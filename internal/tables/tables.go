@@ -1,0 +1,52 @@
+// Package tables holds the SQL on the store's own tables: one type per table, with
+// a named operation for each thing that the library does to it.
+//
+// An operation that takes a tx runs in that transaction. Any other reads through
+// the pool, or writes with one statement that commits by itself.
+//
+// Each statement is written whole, and rendered once for the store's dialect and
+// table names. render.go lists the words that a statement may use.
+package tables
+
+import (
+	"errors"
+
+	"github.com/oncemill/oncemill/internal/database"
+)
+
+// Set is the tables of one store.
+type Set struct {
+	Records     *Records
+	Outbox      *Outbox
+	DeadLetters *DeadLetters
+	Responses   *Responses
+	Tokens      *Tokens
+	Leases      *Leases
+}
+
+// New renders every table's statements for db.
+func New(db *database.DB) *Set {
+	return &Set{
+		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db),
+		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db),
+	}
+}
+
+// ErrNotFound means that no row has the given id.
+var ErrNotFound = errors.New("oncemill: no such message")
+
+// found turns a statement that changed no row into [ErrNotFound].
+func found(changed int64, err error) error {
+	if err == nil && changed == 0 {
+		return ErrNotFound
+	}
+	return err
+}
+
+const maxErrorBytes = 8 << 10
+
+// ErrorText returns as much of an error as is stored.
+func ErrorText(err error) []byte {
+	text := err.Error()
+	return []byte(text[:min(len(text), maxErrorBytes)])
+}
