@@ -142,7 +142,7 @@ func TestProcessChecksItsFields(t *testing.T) {
 		"Processor.Group":    {Topic: "t", Instance: "i", Handler: nothing},
 		"Processor.Instance": {Topic: "t", Group: "g", Instance: "a/b", Handler: nothing},
 		"Processor.Handler":  {Topic: "t", Group: "g", Instance: "i"},
-		"scheme":             {Topic: "t", Group: "g", Instance: "i", Handler: nothing},
+		"URL is empty":       {Topic: "t", Group: "g", Instance: "i", Handler: nothing},
 	} {
 		assert.ErrorContains(t, kafka.Process(context.Background(), adapters.Config{}, p), field)
 	}
