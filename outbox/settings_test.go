@@ -48,7 +48,7 @@ func exercise(t *testing.T, admin, db *testdb.DB) {
 	r.add("orders", later)
 	stats, err := r.box.Stats(ctx)
 	require.NoError(t, err)
-	require.EqualValues(t, []int64{3, 1}, []int64{stats.Pending, stats.Delayed})
+	require.Equal(t, []int64{3, 1}, []int64{stats.Pending, stats.Delayed})
 	require.Less(t, stats.OldestDue, 30*time.Minute, "no time zone shifts a row's age")
 
 	broker := &sink{}
