@@ -65,7 +65,7 @@ func cacheKey(history int64, key oncemill.Key) string {
 // recall reports a duplicate that the cache knows. A replay or a mismatch is
 // rare and worth the database's word.
 func (g *Guard) recall(j *job) (engine.Outcome, bool) {
-	if g.cfg.Cache == nil || j.letter != nil {
+	if g.cfg.Cache == nil {
 		return 0, false
 	}
 	history, err := g.engine.HistoryID(j.ctx)
@@ -73,6 +73,9 @@ func (g *Guard) recall(j *job) (engine.Outcome, bool) {
 		return 0, false // the claim that follows reports the database's trouble
 	}
 	j.cacheKey = cacheKey(history, j.record.Key)
+	if j.letter != nil {
+		return 0, false
+	}
 	fingerprint, err := g.cfg.Cache.Get(j.ctx, j.cacheKey)
 	g.noteCache(j, err)
 	return engine.Duplicate, err == nil && string(fingerprint) == string(j.record.Fingerprint)
