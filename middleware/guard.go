@@ -80,7 +80,7 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	if err := engine.Of(st).Layout().Allows(schema.Guarding); err != nil {
+	if err := engine.Of(st).Allows(schema.Guarding); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
 	if cfg.ID == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 )
@@ -28,6 +29,9 @@ func (e *Engine) ID() int64 { return e.id }
 
 // Tables has the operations on each of the store's tables.
 func (e *Engine) Tables() *tables.Set { return e.tables }
+
+// Allows returns an error if the schema's version does not let this build do job.
+func (e *Engine) Allows(job schema.Job) error { return e.Layout().Allows(job) }
 
 // Observe passes an event to the observer, if there is one.
 func (e *Engine) Observe(ctx context.Context, event oncemill.Event) {
