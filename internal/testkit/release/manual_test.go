@@ -1,4 +1,4 @@
-package promises_test
+package release_test
 
 import (
 	"io/fs"
