@@ -9,9 +9,12 @@
 package tables
 
 import (
+	"context"
 	"errors"
+	"time"
 
 	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
 // Set is the tables of one store.
@@ -22,6 +25,9 @@ type Set struct {
 	Responses   *Responses
 	Tokens      *Tokens
 	Leases      *Leases
+
+	db  *database.DB
+	now string
 }
 
 // New renders every table's statements for db.
@@ -29,7 +35,15 @@ func New(db *database.DB) *Set {
 	return &Set{
 		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db),
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db),
+		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 	}
+}
+
+// Now returns the database's time, by which every stored time is measured.
+func (s *Set) Now(ctx context.Context) (time.Time, error) {
+	var ms int64
+	err := dbconn.QueryRow(ctx, s.db.Pool(), s.now, nil, &ms)
+	return time.UnixMilli(ms).UTC(), err
 }
 
 // ErrNotFound means that no row has the given id.
