@@ -1,0 +1,243 @@
+package tables
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+)
+
+// Kept is a message that waits for a person: a dead letter, or a parked outbox row.
+// store.Parked and inspect.Parked are views of it.
+type Kept struct {
+	Ref Ref
+	// Key is the operation. An outbox row's columns give only its BizType and BizID.
+	Key   oncemill.Key
+	Topic string
+	// Content is as much of the message as the read's [Detail] asked for.
+	Content Content
+	// PayloadBytes is the size of the whole payload.
+	PayloadBytes int64
+	// Error is the last failure.
+	Error    string
+	Attempts int
+	ParkedAt time.Time
+
+	// OrderingKey is set only for an outbox row.
+	OrderingKey string
+
+	// The rest is set only for a dead letter.
+	LetterKey []byte
+	Reason    string
+	// Replaying is set from a replay until the letter is applied or parked again.
+	Replaying bool
+	// InParts is set if the content is stored in dead_letter_part.
+	InParts bool
+}
+
+// Content is a message as it is stored. Its metadata is still encoded.
+type Content struct{ MessageID, Metadata, Payload []byte }
+
+// Size is the number of bytes that a statement needs to carry the content.
+func (c *Content) Size() int { return len(c.MessageID) + len(c.Metadata) + len(c.Payload) }
+
+// Source is the table in which a kept message waits.
+type Source string
+
+// The sources.
+const (
+	FromConsumer Source = "consumer"
+	FromOutbox   Source = "outbox"
+)
+
+// Ref names a kept message: d12 is dead letter 12, and o12 outbox row 12. The
+// two tables count separately, so a bare number could discard the wrong one.
+type Ref struct {
+	Source Source
+	ID     int64
+}
+
+func (r Ref) String() string {
+	if r.Source == FromOutbox {
+		return "o" + strconv.FormatInt(r.ID, 10)
+	}
+	return "d" + strconv.FormatInt(r.ID, 10)
+}
+
+// MarshalText gives the same as String.
+func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
+
+// ParseRef reads exactly what [Ref.String] writes.
+func ParseRef(s string) (Ref, error) {
+	if s != "" {
+		id, _ := strconv.ParseInt(s[1:], 10, 64)
+		for _, r := range [...]Ref{{FromConsumer, id}, {FromOutbox, id}} {
+			if id > 0 && r.String() == s {
+				return r, nil
+			}
+		}
+	}
+	return Ref{}, fmt.Errorf("%.40q names no parked message: write d12 for a dead letter, or o12 for an outbox row", s)
+}
+
+// Filter selects kept messages. Empty fields match everything.
+type Filter struct {
+	Source                 Source
+	BizID, Consumer, Topic string
+	// Error is text that the last error must contain.
+	Error string
+	// After is the last message of the page before.
+	After Ref
+	// NewestFirst reverses the order within each source.
+	NewestFirst bool
+
+	// only and letterKey each select one message, for the operations that read one.
+	only      Ref
+	letterKey string
+}
+
+// Sources lists the tables in which the filter can match. The outbox comes first,
+// because its parked rows hold up other messages.
+func (f Filter) Sources() []Source {
+	var sources []Source
+	if f.Source != FromConsumer && f.Consumer == "" && f.After.Source != FromConsumer {
+		sources = append(sources, FromOutbox)
+	}
+	if f.Source != FromOutbox {
+		sources = append(sources, FromConsumer)
+	}
+	return sources
+}
+
+// fill puts the filter's conditions and order in place of the "..." in a statement
+// on source. Fields that are empty add no condition, so that an index can serve the rest.
+func (f Filter) fill(db *database.DB, source Source, statement string) (string, []any) {
+	contains := "instr(last_error, ?) > 0"
+	if db.Syntax().Name == "postgres" {
+		contains = "position(?::bytea IN last_error) > 0"
+	}
+	beyond, order := "id > ?", " ORDER BY id"
+	if f.NewestFirst {
+		beyond, order = "id < ?", " ORDER BY id DESC"
+	}
+	var conditions []string
+	var args []any
+	where := func(used bool, condition string, arg any) {
+		if used {
+			conditions, args = append(conditions, condition), append(args, arg)
+		}
+	}
+	where(f.only.Source != "", "id = ?", f.only.ID)
+	where(f.letterKey != "", "letter_key = ?", []byte(f.letterKey))
+	where(f.BizID != "", "biz_id = ?", []byte(f.BizID))
+	where(f.Consumer != "", "consumer = ?", []byte(f.Consumer))
+	where(f.Topic != "", "topic = ?", []byte(f.Topic))
+	where(f.Error != "", contains, []byte(f.Error))
+	where(f.After.Source == source, beyond, f.After.ID)
+	return strings.Replace(statement, "...", cmp.Or(strings.Join(conditions, " AND "), "1 = 1")+order, 1), args
+}
+
+// Detail says how many bytes a read takes from the columns that have no limit of their own.
+type Detail struct{ name, cause, metadata, payload int }
+
+// AllBytes is more than any column holds.
+const AllBytes = 1<<31 - 2
+
+const maxNameBytes = 1 << 10
+
+var (
+	// Summary leaves out metadata and payload, so that a page is small however large its messages are.
+	Summary = Detail{name: maxNameBytes, cause: maxErrorBytes}
+	// Whole cuts nothing.
+	Whole = Detail{AllBytes, AllBytes, AllBytes, AllBytes}
+)
+
+// WithPayload is a [Summary] with the metadata, and up to n bytes of the payload.
+func WithPayload(n int) Detail { return Detail{maxNameBytes, maxErrorBytes, AllBytes, n} }
+
+// KeptMessages reads the kept messages of one table. Each table gives the
+// statements, in which "..." stands for a [Filter]'s conditions and order.
+type KeptMessages struct {
+	db     *database.DB
+	source Source
+	// names selects id and biz_id.
+	names string
+	// list selects what scan reads. Its placeholders are the bytes to take of topic,
+	// message_id, metadata, payload and last_error, in that order, and at the end a LIMIT.
+	list string
+	scan func(dbconn.Scan, *Kept) error
+	// complete, if set, adds what a message's row does not hold. It reports false
+	// if the message has gone since that row was read.
+	complete func(context.Context, dbconn.Querier, *Kept, Detail) (bool, error)
+}
+
+// List returns up to limit messages that match f.
+func (t *KeptMessages) List(ctx context.Context, f Filter, d Detail, limit int) ([]Kept, error) {
+	return t.read(ctx, t.db.Pool(), f, d, limit)
+}
+
+// Get returns one message, or [ErrNotFound].
+func (t *KeptMessages) Get(ctx context.Context, id int64, d Detail) (Kept, error) {
+	return t.readOne(ctx, t.db.Pool(), Filter{only: Ref{t.source, id}}, d)
+}
+
+// Names calls each for every message that matches f, in order.
+func (t *KeptMessages) Names(ctx context.Context, f Filter, each func(ref Ref, bizID string)) error {
+	query, args := f.fill(t.db, t.source, t.names)
+	return t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
+		ref, bizID := Ref{Source: t.source}, ""
+		if err := scan(&ref.ID, dbconn.Text(&bizID)); err != nil {
+			return err
+		}
+		each(ref, bizID)
+		return nil
+	}, query, args...)
+}
+
+func (t *KeptMessages) readOne(ctx context.Context, q dbconn.Querier, f Filter, d Detail) (Kept, error) {
+	list, err := t.read(ctx, q, f, d, 1)
+	if err := found(int64(len(list)), err); err != nil {
+		return Kept{}, err
+	}
+	return list[0], nil
+}
+
+func (t *KeptMessages) read(ctx context.Context, q dbconn.Querier, f Filter, d Detail, limit int) ([]Kept, error) {
+	query, conditions := f.fill(t.db, t.source, t.list)
+	args := append([]any{d.name, d.name, d.metadata, d.payload, d.cause}, conditions...)
+	var rows []Kept
+	err := t.db.Query(ctx, q, func(scan dbconn.Scan) error {
+		rows = append(rows, Kept{Ref: Ref{Source: t.source}})
+		return t.scan(scan, &rows[len(rows)-1])
+	}, query, append(args, limit)...)
+	if err != nil {
+		return nil, err
+	}
+	if t.complete == nil {
+		return rows, nil
+	}
+	list := rows[:0]
+	for _, k := range rows {
+		if present, err := t.complete(ctx, q, &k, d); err != nil {
+			return nil, err
+		} else if present {
+			list = append(list, k)
+		}
+	}
+	return list, nil
+}
+
+// PageSize checks the Limit of a store.Filter, and applies its default.
+func PageSize(limit int) (int, error) {
+	const defaultPage, maxPage = 100, 1000
+	if limit < 0 || limit > maxPage {
+		return 0, fmt.Errorf("oncemill: Filter.Limit is %d, and must be from 1 to %d", limit, maxPage)
+	}
+	return cmp.Or(limit, defaultPage), nil
+}
