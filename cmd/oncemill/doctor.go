@@ -24,9 +24,9 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Look for what could lose, double or stall a message",
 		Long: `Check the database, the broker, the schema, the unique keys, the collation, the
-table engine, the durability settings and the outbox. On Kafka it also checks
-each topic's replicas. It only reads, and each finding says how to fix it. It
-exits with 5 if any check fails.
+table engine, the server's settings, the user's rights, long transactions and the
+outbox. On Kafka it also checks each topic's replicas. It only reads, and each
+finding says how to fix it. It exits with 5 if any check fails.
 
 With --table it explains what a hand-made idempotency table can lose.`,
 		Example: `  oncemill doctor --config oncemill.yaml
