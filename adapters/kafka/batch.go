@@ -14,6 +14,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -85,13 +86,13 @@ func (p *processing) fill(ctx context.Context, rec record, from *partition) (b b
 
 // retry runs the handler on a record that has failed with err, until it succeeds.
 func (p *processing) retry(ctx context.Context, rec record, err error) (batch, error) {
-	for count, delay := 2, firstRetryDelay; ctx.Err() == nil; count, delay = count+1, min(2*delay, maxRetryDelay) {
+	for count, delay := 2, firstRetryDelay; ctx.Err() == nil; count, delay = count+1, backoff.Double(delay, maxRetryDelay) {
 		if oncemill.IsPermanent(err) {
 			return batch{}, fmt.Errorf("partition %d, offset %d: %w", rec.Partition, rec.Offset, err)
 		}
 		p.conn.cfg.Logger.Warn("handler failed; its partition waits for the next attempt",
 			"topic", rec.Topic, "group", p.Group, "partition", rec.Partition, "offset", rec.Offset, "error", err)
-		if !pause(ctx, delay) {
+		if !backoff.Sleep(ctx, delay) {
 			break
 		}
 		var outputs []*sarama.ProducerMessage

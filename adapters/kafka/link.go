@@ -101,12 +101,3 @@ func (l *link) during(ctx context.Context, call func() error) error {
 	}
 	return err
 }
-
-// pause waits for d, and reports whether ctx is still alive.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

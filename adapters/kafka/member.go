@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 const (
@@ -80,12 +82,12 @@ func (m *member) run(ctx context.Context, session func() error, observe func(err
 			delay = minRejoinDelay
 		} else {
 			report(err)
-			delay = min(2*delay, maxRejoinDelay)
+			delay = backoff.Double(delay, maxRejoinDelay)
 		}
 		if isAny(err, sarama.ErrUnknownTopicOrPartition) {
 			_ = m.ensureTopic(ctx) // If this fails, so does the next session, which says why.
 		}
-		pause(ctx, delay-time.Since(start))
+		backoff.Sleep(ctx, delay-time.Since(start))
 	}
 	return m.group.Close()
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/IBM/sarama"
+
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 const (
@@ -106,7 +108,7 @@ func (r *reader) run(ctx context.Context) {
 		case <-r.unplaced:
 		case <-ctx.Done():
 		}
-		if !pause(ctx, r.sc.Consumer.Retry.Backoff) {
+		if !backoff.Sleep(ctx, r.sc.Consumer.Retry.Backoff) {
 			return
 		}
 		if err := r.member.link.RefreshMetadata(r.member.topic); err != nil && ctx.Err() == nil {

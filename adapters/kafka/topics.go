@@ -11,6 +11,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 var topicPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
@@ -66,7 +67,7 @@ func (c *config) createTopic(ctx context.Context, admin sarama.ClusterAdmin, top
 		if led || err != nil && !isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrLeaderNotAvailable) {
 			return err
 		}
-		if !pause(ctx, 25*time.Millisecond) {
+		if !backoff.Sleep(ctx, 25*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

@@ -3,6 +3,8 @@ package rabbitmq
 import (
 	"context"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -16,54 +18,61 @@ const (
 // channelPool lends each call of Publish a channel of its own, so that a return
 // or a refusal, which names no message, is known to be that call's.
 type channelPool struct {
-	slots chan struct{}
-	idle  chan *confirmChannel
+	// inUse bounds the channels that are lent out, and topicLimit each topic's share of them.
+	inUse      *semaphore.Weighted
+	topicLimit int64
+	idle       chan *confirmChannel
 
 	mu     sync.Mutex
-	topics map[string]*topicSlots
+	topics map[string]*topicShare
 }
 
-type topicSlots struct {
-	slots chan struct{}
-	// users counts the calls that have a slot or wait for one.
+type topicShare struct {
+	inUse *semaphore.Weighted
+	// users counts the calls that have a channel or wait for one.
 	users int
 }
 
 func newChannelPool(serverLimit int) *channelPool {
 	size := min(maxChannels, serverLimit)
-	return &channelPool{slots: make(chan struct{}, size), idle: make(chan *confirmChannel, size), topics: map[string]*topicSlots{}}
+	return &channelPool{
+		inUse:      semaphore.NewWeighted(int64(size)),
+		topicLimit: int64(min(maxCallsPerTopic, (size+1)/2)),
+		idle:       make(chan *confirmChannel, size),
+		topics:     map[string]*topicShare{},
+	}
 }
 
 // enter waits for the right to use one channel.
 func (p *channelPool) enter(ctx context.Context, topic string) (leave func(), err error) {
 	own := p.countUser(topic, 1)
 	if err = acquire(ctx, own); err == nil {
-		if err = acquire(ctx, p.slots); err == nil {
+		if err = acquire(ctx, p.inUse); err == nil {
 			return func() {
-				<-p.slots
-				<-own
+				p.inUse.Release(1)
+				own.Release(1)
 				p.countUser(topic, -1)
 			}, nil
 		}
-		<-own
+		own.Release(1)
 	}
 	p.countUser(topic, -1)
 	return nil, err
 }
 
-// countUser returns the topic's slots, and forgets a topic that nobody uses.
-func (p *channelPool) countUser(topic string, change int) chan struct{} {
+// countUser returns the topic's semaphore, and forgets a topic that nobody uses.
+func (p *channelPool) countUser(topic string, change int) *semaphore.Weighted {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := p.topics[topic]
 	if t == nil {
-		t = &topicSlots{slots: make(chan struct{}, min(maxCallsPerTopic, (cap(p.slots)+1)/2))}
+		t = &topicShare{inUse: semaphore.NewWeighted(p.topicLimit)}
 		p.topics[topic] = t
 	}
 	if t.users += change; t.users == 0 {
 		delete(p.topics, topic)
 	}
-	return t.slots
+	return t.inUse
 }
 
 // take returns an idle channel or a new one. The caller has entered, and puts it back in p.idle.
@@ -80,12 +89,10 @@ func (p *channelPool) take(s *session) (*confirmChannel, error) {
 	}
 }
 
-// acquire takes a place in a channel that serves as a semaphore.
-func acquire(ctx context.Context, slots chan<- struct{}) error {
-	select {
-	case slots <- struct{}{}:
-		return nil
-	case <-ctx.Done():
+// acquire takes one unit of sem. If ctx ends first, it returns the cause.
+func acquire(ctx context.Context, sem *semaphore.Weighted) error {
+	if sem.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
@@ -24,7 +25,7 @@ type link struct {
 	role     string
 
 	// lock is a mutex that can be waited for under a context.
-	lock     chan struct{}
+	lock     *semaphore.Weighted
 	current  *session
 	nextHost int
 	watchers sync.WaitGroup
@@ -45,7 +46,7 @@ type session struct {
 }
 
 func newLink(s driver.Settings, client amqp091.Config, role string) *link {
-	return &link{settings: s, client: client, role: role, lock: make(chan struct{}, 1), closed: make(chan struct{})}
+	return &link{settings: s, client: client, role: role, lock: semaphore.NewWeighted(1), closed: make(chan struct{})}
 }
 
 // get returns the open session, or tries each host once for a new one.
@@ -53,7 +54,7 @@ func (l *link) get(ctx context.Context) (*session, error) {
 	if err := acquire(ctx, l.lock); err != nil {
 		return nil, err
 	}
-	defer func() { <-l.lock }()
+	defer l.lock.Release(1)
 	if s := l.current; s != nil && s.IsClosed() {
 		s.abort() // the client cannot finish closing while a write to a dead peer is blocked
 	} else if s != nil && !isClosed(s.retired) {
@@ -175,8 +176,8 @@ func (l *link) watch(s *session) {
 
 // close says goodbye if the broker is listening, and hangs up in any case.
 func (l *link) close() {
-	l.lock <- struct{}{}
-	defer func() { <-l.lock }()
+	_ = l.lock.Acquire(context.Background(), 1) // fails only if the context ends
+	defer l.lock.Release(1)
 	close(l.closed)
 	if s := l.current; s != nil {
 		if s.blocked() == nil && !isClosed(s.retired) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/window"
 )
@@ -21,8 +23,8 @@ type subscription struct {
 	log   *slog.Logger
 	// queue is the route's queue, or its rescue queue.
 	queue string
-	// attaching is held until the broker has answered, so that tries which time out do not pile up.
-	attaching chan struct{}
+	// attaching is taken until the broker has answered, so that tries which time out do not pile up.
+	attaching *semaphore.Weighted
 	// helpers counts the goroutines that end with the subscription's context.
 	helpers sync.WaitGroup
 }
@@ -45,7 +47,7 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 func (c *conn) newSubscription(r route, queue string, win *window.Window) *subscription {
 	return &subscription{
 		conn: c, route: r, win: win, log: c.settings.Logger.With("queue", queue),
-		queue: queue, attaching: make(chan struct{}, 1),
+		queue: queue, attaching: semaphore.NewWeighted(1),
 	}
 }
 
@@ -112,7 +114,7 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 
 	var cons *consumer
 	err = c.await(ctx, func() error {
-		defer func() { <-sub.attaching }()
+		defer sub.attaching.Release(1)
 		r, err := sub.prepare(s, resuming)
 		if err == nil {
 			cons, err = startConsumer(s, r, sub.queue, sub.win.Size())

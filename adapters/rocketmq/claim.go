@@ -200,7 +200,7 @@ func (c *claim) commitAsAcked(ctx context.Context, p *progress) {
 		// The broker may run two commits in either order, so the last one is sent
 		// only after this one is answered, even though ctx has ended.
 		c.persist(ctx, "commit", func(addr string) error {
-			ctx, cancel := linger(ctx, c.sub.conn.cfg.CloseTimeout)
+			ctx, cancel := backoff.Outlast(ctx, c.sub.conn.cfg.CloseTimeout)
 			defer cancel()
 			return c.commit(ctx, addr, p)
 		})

@@ -34,9 +34,9 @@ const (
 const (
 	propertyUUID = "_watermill_message_uuid"
 	// propertyEscaped holds, as a URL query, the metadata that cannot travel as it is.
-	propertyEscaped = "_oncemill_escaped"
+	propertyEscaped = wire.MetadataEscaped
 	// propertyEscapedUUID stands in for a propertyUUID that cannot, after a leading =.
-	propertyEscapedUUID = "_oncemill_uuid"
+	propertyEscapedUUID = wire.MetadataEscapedUUID
 	// propertyEmpty says that the body is a filler, because the broker refuses an empty one.
 	propertyEmpty = "_oncemill_empty"
 	// propertyTransaction is the id of a half message's local transaction.
@@ -118,17 +118,9 @@ func marshal(topic string, msg *message.Message) (outgoing, error) {
 
 func properties(msg *message.Message) (map[string]string, error) {
 	props := make(map[string]string, len(msg.Metadata)+5)
-	escaped := url.Values{}
-	for name, value := range msg.Metadata {
-		if travels(name) && travels(value) && !reserved(name) {
-			props[name] = value
-		} else {
-			escaped.Set(name, value)
-		}
-	}
-	if len(escaped) > 0 {
-		props[propertyEscaped] = escaped.Encode()
-	}
+	wire.EscapeMetadata(props, msg.Metadata, func(name, value string) bool {
+		return travels(name) && travels(value) && !reserved(name)
+	})
 	if travels(msg.UUID) {
 		props[propertyUUID] = msg.UUID
 	} else {

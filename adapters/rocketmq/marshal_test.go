@@ -44,6 +44,21 @@ func FuzzMarshalRoundTrip(f *testing.F) {
 	})
 }
 
+// Messages outlive the release that sent them.
+func TestTheEscapedPropertiesAreFixed(t *testing.T) {
+	props, err := properties(&message.Message{
+		UUID:     "a\x02 b",
+		Metadata: message.Metadata{"plain": "茶\x00", "empty": "", "DELAY": "3", "split": "a\x01", "\xff": "a b"},
+	})
+	require.NoError(t, err)
+	delete(props, primitive.PropertyUniqueClientMessageIdKeyIndex) // random
+	assert.Equal(t, map[string]string{
+		"plain":             "茶\x00",
+		"_oncemill_uuid":    "=a%02+b",
+		"_oncemill_escaped": "DELAY=3&empty=&split=a%01&%FF=a+b",
+	}, props)
+}
+
 func TestMarshalRefusals(t *testing.T) {
 	for name, c := range map[string]struct {
 		metadata message.Metadata

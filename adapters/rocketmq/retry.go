@@ -39,16 +39,3 @@ func signal(ch chan<- struct{}) {
 	default:
 	}
 }
-
-// linger returns a context that ends d after ctx does.
-func linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		backoff.Sleep(late, d)
-		cancel()
-	})
-	return late, func() {
-		stop()
-		cancel()
-	}
-}

@@ -35,6 +35,7 @@ func unmarshal(native *primitive.MessageExt) (msg *message.Message, key string) 
 			msg.Metadata[name] = value
 		}
 	}
+	// Unlike wire.UnescapeMetadata, this keeps the pairs that are sound when others are not.
 	escaped, err := url.ParseQuery(props[propertyEscaped])
 	if err != nil {
 		msg.Metadata[propertyEscaped] = props[propertyEscaped]

@@ -9,15 +9,17 @@ import (
 	"unicode/utf8"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // What the stock columns cannot hold travels percent-encoded in the metadata,
 // under these names. An ordinary message has none of them.
 const (
 	// escapedUUID holds a UUID that does not fit VARCHAR(36).
-	escapedUUID = "_oncemill_uuid"
+	escapedUUID = wire.MetadataEscapedUUID
 	// escapedPairs holds, as a URL query, the pairs that JSON would change.
-	escapedPairs = "_oncemill_escaped"
+	escapedPairs = wire.MetadataEscaped
 	// foreignMetadata is given the text of a metadata column that is not an object.
 	foreignMetadata = "_oncemill_metadata"
 )
@@ -29,6 +31,11 @@ var plainUUID = regexp.MustCompile(`^[ -~]{0,36}$`)
 
 func plainText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
 
+// storable reports whether the JSON column gives a pair back unchanged.
+func storable(name, value string) bool {
+	return name != escapedUUID && name != escapedPairs && len(name) <= maxPlainKeyBytes && plainText(name) && plainText(value)
+}
+
 // encode returns msg as the stock INSERT can store it without loss.
 func encode(msg *message.Message) *message.Message {
 	stored := &message.Message{UUID: msg.UUID, Payload: msg.Payload, Metadata: make(message.Metadata, len(msg.Metadata))}
@@ -36,17 +43,7 @@ func encode(msg *message.Message) *message.Message {
 		stored.UUID = digest(msg.UUID)
 		stored.Metadata[escapedUUID] = url.QueryEscape(msg.UUID)
 	}
-	escaped := url.Values{}
-	for key, value := range msg.Metadata {
-		if key == escapedUUID || key == escapedPairs || len(key) > maxPlainKeyBytes || !plainText(key) || !plainText(value) {
-			escaped.Set(key, value)
-		} else {
-			stored.Metadata[key] = value
-		}
-	}
-	if len(escaped) > 0 {
-		stored.Metadata[escapedPairs] = escaped.Encode()
-	}
+	wire.EscapeMetadata(stored.Metadata, msg.Metadata, storable)
 	return stored
 }
 
@@ -72,27 +69,9 @@ func decode(uuid string, payload, metadata []byte) *message.Message {
 			delete(msg.Metadata, escapedUUID)
 		}
 	}
-	if pairs, ok := unescapePairs(msg.Metadata[escapedPairs]); ok {
+	if pairs, ok := wire.UnescapeMetadata(msg.Metadata[escapedPairs]); ok {
 		delete(msg.Metadata, escapedPairs)
 		maps.Copy(msg.Metadata, pairs)
 	}
 	return msg
-}
-
-// unescapePairs is url.ParseQuery without its limit on the number of pairs.
-func unescapePairs(text string) (map[string]string, bool) {
-	if text == "" {
-		return nil, false
-	}
-	pairs := map[string]string{}
-	for pair := range strings.SplitSeq(text, "&") {
-		key, value, found := strings.Cut(pair, "=")
-		key, keyErr := url.QueryUnescape(key)
-		value, valueErr := url.QueryUnescape(value)
-		if !found || keyErr != nil || valueErr != nil {
-			return nil, false
-		}
-		pairs[key] = value
-	}
-	return pairs, true
 }

@@ -112,11 +112,3 @@ func (c *conn) Close() error { return c.db.Close() }
 func notDeclared(what string) error {
 	return backoff.Unavailable(fmt.Errorf("the %s does not exist and auto-creation is off; declare it first", what))
 }
-
-// sleep waits for d or the end of ctx.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}

@@ -31,6 +31,16 @@ func FuzzCodecRoundTrip(f *testing.F) {
 	})
 }
 
+// Rows outlive the release that wrote them.
+func TestTheStoredFormIsFixed(t *testing.T) {
+	msg := &message.Message{UUID: "茶 1", Metadata: message.Metadata{"plain": "茶\x01", "empty": "", "nul": "a\x00", "\xff": "a b", "_oncemill_uuid": "x"}}
+	assert.Equal(t, message.Metadata{
+		"plain": "茶\x01", "empty": "",
+		"_oncemill_uuid":    "%E8%8C%B6+1",
+		"_oncemill_escaped": "_oncemill_uuid=x&nul=a%00&%FF=a+b",
+	}, encode(msg).Metadata)
+}
+
 func TestForeignMetadataIsDelivered(t *testing.T) {
 	for column, want := range map[string]message.Metadata{
 		``:                                 {},

@@ -13,6 +13,8 @@ import (
 	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 type postgres struct{}
@@ -181,7 +183,7 @@ func (p postgres) awaitWriters(ctx context.Context, db *stdsql.DB, table string,
 		case err != nil, writers == "":
 			return err
 		}
-		sleep(ctx, wait)
+		backoff.Sleep(ctx, wait)
 	}
 	return fmt.Errorf("%w (pid %s)", errWritersBusy, pid)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/window"
 )
 
@@ -83,10 +84,10 @@ func (s *session) run(ctx context.Context, src *window.Source) {
 		case len(rows) > 0:
 			wait = firstPoll
 		case err == nil || errors.Is(err, errWritersBusy):
-			sleep(ctx, wait)
-			wait = min(2*wait, cfg.pollInterval)
+			backoff.Sleep(ctx, wait)
+			wait = backoff.Double(wait, cfg.pollInterval)
 		default:
-			sleep(ctx, retryDelay)
+			backoff.Sleep(ctx, retryDelay)
 		}
 	}
 }

@@ -20,6 +20,12 @@ func Delay(n int, first, longest time.Duration) time.Duration {
 	return d
 }
 
+// Double returns the pause that follows d, up to longest. Use it in place of [Delay]
+// where the pauses must be exact, with nothing random in them.
+func Double(d, longest time.Duration) time.Duration {
+	return d + min(d, longest-d) // 2*d could overflow
+}
+
 // Sleep waits for d, and reports false if ctx ends first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)

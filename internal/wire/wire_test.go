@@ -32,6 +32,30 @@ func TestOnlyAnnouncedQuotesAreRemoved(t *testing.T) {
 	}
 }
 
+func TestTheStoredFormOfMetadataIsFixed(t *testing.T) {
+	for want, md := range map[string]message.Metadata{
+		`{}`:                           nil,
+		`{"a":"\u0000","b":"\u003c茶"}`: {"b": "<茶", "a": "\x00"},
+		`[["YQ==","/w=="]]`:            {"a": "\xff"},
+	} {
+		require.Equal(t, want, string(wire.EncodeMetadata(md)))
+	}
+}
+
+func TestTheEscapedFormOfMetadataIsFixed(t *testing.T) {
+	out := map[string]string{}
+	wire.EscapeMetadata(out, message.Metadata{"plain": "a b", "z": "\xff +", "a&=": ""}, func(name, _ string) bool { return name == "plain" })
+	require.Equal(t, map[string]string{"plain": "a b", "_oncemill_escaped": "a%26%3D=&z=%FF+%2B"}, out)
+
+	md, ok := wire.UnescapeMetadata(out[wire.MetadataEscaped])
+	require.True(t, ok)
+	require.Equal(t, message.Metadata{"z": "\xff +", "a&=": ""}, md)
+	for _, malformed := range []string{"", "a", "a=1&", "a=%zz", "%zz=1"} {
+		_, ok := wire.UnescapeMetadata(malformed)
+		require.False(t, ok, malformed)
+	}
+}
+
 func FuzzMetadataRoundTrips(f *testing.F) {
 	f.Add("bizId", "A-1", "", "")
 	f.Add("\xff", "\x00", "<\u2028>", "\"\\")

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/oncemill/oncemill/telemetry/internal/printable"
+	"github.com/oncemill/oncemill/internal/ops/display"
 )
 
 const otherLabel = "(other)"
@@ -48,7 +48,7 @@ func (b *bounded[S]) get(name string) S {
 		return b.other()
 	}
 	name = strings.Clone(name) // it may be a slice of something large
-	s = b.build(printable.Name(name))
+	s = b.build(display.Label(name))
 	b.series[name] = s
 	return s
 }

@@ -12,8 +12,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/wire"
-	"github.com/oncemill/oncemill/telemetry/internal/printable"
 )
 
 // What the messaging conventions have no name for.
@@ -34,7 +34,7 @@ const (
 func (t *Tracer) start(ctx context.Context, operation, topic string, msg *message.Message, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
 	name := operation
 	if topic != "" {
-		name += " " + printable.Name(topic)
+		name += " " + display.Label(topic)
 	}
 	attrs := []attribute.KeyValue{
 		semconv.MessagingSystemKey.String(t.system), semconv.MessagingOperationNameKey.String(operation),
@@ -49,7 +49,7 @@ func appendName(attrs []attribute.KeyValue, key attribute.Key, value string) []a
 	if value == "" {
 		return attrs
 	}
-	return append(attrs, key.String(printable.Name(value)))
+	return append(attrs, key.String(display.Label(value)))
 }
 
 func keyAttributes(key oncemill.Key) []attribute.KeyValue {
@@ -80,7 +80,7 @@ func stepAttributes(e oncemill.Event) []attribute.KeyValue {
 		attrs = append(attrs, keyDuration.Float64(e.Duration.Seconds()))
 	}
 	if e.Err != nil {
-		attrs = append(attrs, keyError.String(printable.Prose(e.Err.Error())))
+		attrs = append(attrs, keyError.String(display.Prose(e.Err.Error())))
 	}
 	return attrs
 }
@@ -88,7 +88,7 @@ func stepAttributes(e oncemill.Event) []attribute.KeyValue {
 // fail marks span with err, if there is one. RecordError would pass the text on unchecked.
 func fail(span trace.Span, err error) {
 	if err != nil {
-		span.SetStatus(codes.Error, printable.Prose(err.Error()))
+		span.SetStatus(codes.Error, display.Prose(err.Error()))
 		span.SetAttributes(semconv.ErrorTypeKey.String(errorType(err)))
 	}
 }

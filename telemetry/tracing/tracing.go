@@ -19,7 +19,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/telemetry/internal/printable"
+	"github.com/oncemill/oncemill/internal/ops/display"
 )
 
 // Config configures a [Tracer]. The zero value is ready to use.
@@ -44,7 +44,7 @@ type Tracer struct {
 
 // New returns a tracer.
 func New(cfg Config) (*Tracer, error) {
-	if printable.Name(cfg.System) != cfg.System {
+	if display.Label(cfg.System) != cfg.System {
 		return nil, errors.New(`tracing: System must be a plain name, such as "kafka"`)
 	}
 	if cfg.TracerProvider == nil {

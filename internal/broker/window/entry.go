@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // entry is one message's stay in the window, on a goroutine of its own.
@@ -47,14 +48,12 @@ func (e *entry) run() {
 
 func (e *entry) deliverUntilSettled() Outcome {
 	w := e.src.w
-	for delay := w.cfg.NackDelay; ; delay += min(delay, w.cfg.MaxNackDelay-delay) {
+	for delay := w.cfg.NackDelay; ; delay = backoff.Double(delay, w.cfg.MaxNackDelay) {
 		outcome := e.deliver()
 		if outcome != Nacked || e.HandBack {
 			return outcome
 		}
-		select {
-		case <-time.After(delay):
-		case <-e.src.Done():
+		if !backoff.Sleep(e.src.ctx, delay) {
 			return Released
 		}
 		e.Delivery.Count++

@@ -1,6 +1,5 @@
-// Package display shows bytes from messages as text that cannot act on a terminal
-// or pass for other text: no control character, no bidirectional override, and
-// nothing invisible.
+// Package display turns bytes from messages into text. [Text] is for people, in
+// the CLI and the console. [Label] and [Prose] are for metrics and traces.
 package display
 
 import (
@@ -11,9 +10,14 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
 )
 
-// Text is any bytes. However it is printed or encoded, it comes out harmless.
+// Text is any bytes. However it is printed or encoded, it cannot act on a terminal
+// or pass for other text: it shows no control character, no bidirectional
+// override, and nothing invisible.
 type Text string
 
 // String gives one line. Anything but plainly visible text is put in Go's
@@ -40,13 +44,14 @@ func (t Text) Block() string {
 		if r == '\n' || r == '\t' || (visible(r) && (r != utf8.RuneError || size > 1)) {
 			out.WriteString(s[:size])
 		} else {
-			quoted := strconv.QuoteToASCII(s[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
+			out.WriteString(withoutQuotes(strconv.QuoteToASCII(s[:size])))
 		}
 		s = s[size:]
 	}
 	return out.String()
 }
+
+func withoutQuotes(quoted string) string { return quoted[1 : len(quoted)-1] }
 
 // Summary gives the start of the first line, in at most limit characters and an ellipsis.
 func (t Text) Summary(limit int) string {
@@ -91,10 +96,4 @@ func Count(n int64, noun string) string {
 }
 
 // Number groups the digits of n in threes.
-func Number(n int64) string {
-	s := strconv.FormatInt(n, 10)
-	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
-		s = s[:i] + "," + s[i:]
-	}
-	return s
-}
+func Number(n int64) string { return message.NewPrinter(language.English).Sprintf("%d", n) }

@@ -4,14 +4,15 @@ package adaptertest
 
 import (
 	"cmp"
-	"sync"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/testkit/faultproxy"
 )
 
-// Target is a broker under test, and what it claims.
+// Target is a broker under test, and what it supports.
 type Target struct {
 	// URL and Driver open it.
 	URL    string
@@ -19,9 +20,9 @@ type Target struct {
 	// Configure, if set, adjusts every config before a case does.
 	Configure func(*adapters.Config)
 
-	// Offsets claims that a Delivery's offset is real and survives redelivery.
+	// Offsets says that a Delivery's offset is real and survives redelivery.
 	Offsets bool
-	// OldMessages claims that a new group gets what was published before it.
+	// OldMessages says that a new group gets what was published before it.
 	OldMessages bool
 	// TooLargeBytes is a size of incompressible payload that is refused. Required.
 	TooLargeBytes int
@@ -43,7 +44,7 @@ type testCase struct {
 	run  func(*testing.T, Target)
 }
 
-// Run checks the whole contract. A case that the target makes no claim for is
+// Run checks the whole contract. A case that the target does not support is
 // left out rather than skipped, so a skip always means a missing server.
 func Run(t *testing.T, target Target) {
 	cases := []testCase{
@@ -77,14 +78,13 @@ func Run(t *testing.T, target Target) {
 	cases = append(cases, watermillCases(target)...)
 
 	// The cases mostly wait, so they are not held to -parallel.
-	slots := make(chan struct{}, cmp.Or(target.Concurrency, 4))
-	var running sync.WaitGroup
+	var running errgroup.Group
+	running.SetLimit(cmp.Or(target.Concurrency, 4))
 	for _, c := range cases {
-		slots <- struct{}{}
-		running.Go(func() {
-			defer func() { <-slots }()
+		running.Go(func() error {
 			t.Run(c.name, func(t *testing.T) { c.run(t, target) })
+			return nil
 		})
 	}
-	running.Wait()
+	_ = running.Wait() // a case reports through t
 }

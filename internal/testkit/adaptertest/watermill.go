@@ -12,7 +12,7 @@ import (
 )
 
 // watermillCases lists the tests of Watermill's own suite one by one, because
-// tests.TestPubSub reports each feature that is not claimed as a skip.
+// tests.TestPubSub reports each feature that is not supported as a skip.
 func watermillCases(target Target) []testCase {
 	cases := []testCase{
 		watermillCase("PublishSubscribe", tests.TestPublishSubscribe, client{}),
