@@ -7,12 +7,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/deadletter"
-	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // ErrNotFound means that no dead letter or parked outbox row has the given id.
-var ErrNotFound = engine.ErrNotFound
+var ErrNotFound = tables.ErrNotFound
 
 // Parked is a message that waits for a person: a consumer's dead letter, or an
 // outbox row that the broker refused.
@@ -48,13 +48,25 @@ type Filter struct {
 
 // DeadLetters lists the messages that consumers gave up on.
 func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
-	rows, err := deadletter.Of(s.core()).List(ctx, engine.Filter(f))
+	limit, err := tables.PageSize(f.Limit)
 	if err != nil {
 		return nil, err
 	}
-	list := make([]Parked, len(rows))
-	for i, row := range rows {
-		list[i] = Parked(row)
+	filter := tables.Filter{BizID: f.BizID, Consumer: f.Consumer, Topic: f.Topic, After: letterRef(f.AfterID)}
+	letters, err := s.core().Tables().DeadLetters.Kept.List(ctx, filter, tables.Whole, limit)
+	if err != nil {
+		return nil, err
+	}
+	list := make([]Parked, len(letters))
+	for i, k := range letters {
+		msg, err := kept.MessageOf(k)
+		if err != nil {
+			return nil, err
+		}
+		list[i] = Parked{
+			ID: k.Ref.ID, Key: k.Key, Topic: k.Topic, Message: msg, Error: k.Error,
+			Attempts: k.Attempts, ParkedAt: k.ParkedAt, Replaying: k.Replaying, Reason: k.Reason,
+		}
 	}
 	return list, nil
 }
@@ -66,7 +78,7 @@ func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
 // A letter with a stand-in id is refused, with an error that says what its replay
 // risks. [Store.ReplayAsNew] accepts that risk.
 func (s *Store) Replay(ctx context.Context, id int64) error {
-	return deadletter.Of(s.core()).Replay(ctx, id)
+	return kept.Of(s.core()).Do(ctx, kept.Replay, letterRef(id))
 }
 
 // ReplayAsNew is [Store.Replay] for a letter that you have judged to be an operation
@@ -76,11 +88,13 @@ func (s *Store) Replay(ctx context.Context, id int64) error {
 // only its repeats share. A letter with a stand-in id is applied under the key
 // that the guard's extractor finds now, or else under the stand-in.
 func (s *Store) ReplayAsNew(ctx context.Context, id int64) error {
-	return deadletter.Of(s.core()).ReplayAsNew(ctx, id)
+	return kept.Of(s.core()).Do(ctx, kept.ReplayAsNew, letterRef(id))
 }
 
 // Discard removes a dead letter without applying it. A replay of it that is still
 // on its way is skipped. If the replay has been applied, the error is [ErrNotFound].
 func (s *Store) Discard(ctx context.Context, id int64) error {
-	return deadletter.Of(s.core()).Discard(ctx, id)
+	return kept.Of(s.core()).Do(ctx, kept.Discard, letterRef(id))
 }
+
+func letterRef(id int64) tables.Ref { return tables.Ref{Source: tables.FromConsumer, ID: id} }

@@ -1,8 +1,254 @@
 package tables
 
-import "github.com/oncemill/oncemill/internal/database"
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
 
-// DeadLetters is the dead_letter table.
-type DeadLetters struct{ db *database.DB }
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
+)
 
-func newDeadLetters(db *database.DB) *DeadLetters { return &DeadLetters{db: db} }
+// DeadLetters is the dead_letter table, and dead_letter_part, which holds the
+// content of a letter that is too large for one statement.
+type DeadLetters struct {
+	// Kept lists the letters.
+	Kept *KeptMessages
+
+	db  *database.DB
+	sql struct {
+		add, noteFailedReplay, markReplaying string
+		letterKey, remove, removeUnchanged   string
+		addPart, parts, removeParts          string
+		count, backlogs                      string
+	}
+}
+
+func newDeadLetters(db *database.DB) *DeadLetters {
+	t, render := &DeadLetters{db: db}, renderer(db, db.Layout().DeadLetters())
+	t.Kept = &KeptMessages{
+		db: db, source: FromConsumer, scan: scanLetter, complete: t.joinParts,
+		names: render(`SELECT id, biz_id FROM {{table}} WHERE ...`),
+		list: render(`
+			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
+				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
+				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL,
+				reason, substr(last_error, 1, ?), attempts, replaying = 1, {{millis "created_at"}}
+			FROM {{table}} WHERE ... LIMIT ?`),
+	}
+	// The CASEs keep a repeat's failure from hiding that work was committed in part.
+	t.sql.add = render(`
+		INSERT INTO {{table}} (letter_key, consumer, biz_type, biz_id, execute_time,
+			topic, message_id, metadata, payload, split_bytes, reason, last_error, attempts)
+		VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)
+		{{onConflict "letter_key"}}
+			last_error = CASE WHEN {{table}}.reason = ? THEN {{table}}.last_error ELSE ? END,
+			reason = CASE WHEN {{table}}.reason = ? THEN {{table}}.reason ELSE ? END,
+			attempts = {{table}}.attempts + ?, replaying = 0`)
+	t.sql.noteFailedReplay = render(`
+		UPDATE {{table}} SET biz_type = ?, biz_id = ?, execute_time = ?,
+			reason = ?, last_error = ?, attempts = attempts + ?, replaying = 0
+		WHERE letter_key = ?`)
+	t.sql.markReplaying = render(`UPDATE {{table}} SET replaying = 1 WHERE id = ?`)
+
+	t.sql.letterKey = render(`SELECT letter_key FROM {{table}} WHERE id = ?`)
+	t.sql.remove = render(`DELETE FROM {{table}} WHERE letter_key = ?`)
+	t.sql.removeUnchanged = render(`DELETE FROM {{table}} WHERE id = ? AND attempts = ?`)
+
+	t.sql.addPart = render(`INSERT INTO {{.DeadLetterParts}} (letter_key, part, field, content) VALUES (?,?,?,?)`)
+	t.sql.parts = render(`
+		SELECT field, content FROM {{.DeadLetterParts}}
+		WHERE letter_key = (SELECT letter_key FROM {{table}} WHERE id = ?) ORDER BY part`)
+	t.sql.removeParts = render(`DELETE FROM {{.DeadLetterParts}} WHERE letter_key = ?`)
+
+	t.sql.count = render(`SELECT count(*) FROM {{table}}`)
+	t.sql.backlogs = render(`
+		SELECT consumer, count(*), {{millis now}} - {{millis "max(created_at)"}}
+		FROM {{table}} GROUP BY consumer ORDER BY consumer`)
+	return t
+}
+
+func scanLetter(scan dbconn.Scan, k *Kept) error {
+	var parkedAt int64
+	err := scan(&k.Ref.ID, &k.LetterKey, dbconn.Text(&k.Key.Consumer), dbconn.Text(&k.Key.BizType), dbconn.Text(&k.Key.BizID), &k.Key.ExecuteTime,
+		dbconn.Text(&k.Topic), &k.Content.MessageID, &k.Content.Metadata, &k.Content.Payload,
+		&k.PayloadBytes, &k.InParts,
+		dbconn.Text(&k.Reason), dbconn.Text(&k.Error), &k.Attempts, &k.Replaying, &parkedAt)
+	k.Reason, k.ParkedAt = storedReason(k.Reason, k.Key.BizID, k.Error), time.UnixMilli(parkedAt).UTC()
+	return err
+}
+
+// Failure is why a letter is parked, or parked again.
+type Failure struct {
+	// Key is the operation that the message ran under.
+	Key oncemill.Key
+	// Reason is one of the Reason constants.
+	Reason   string
+	Err      error
+	Attempts int
+}
+
+// Add stores a letter. If letterKey has one already, that one keeps its message and takes the new failure.
+func (t *DeadLetters) Add(ctx context.Context, letterKey []byte, topic string, c Content, f Failure) error {
+	_, err := t.db.Write(ctx, t.sql.add, addArgs(letterKey, topic, c, nil, f)...)
+	return err
+}
+
+func addArgs(letterKey []byte, topic string, c Content, splitBytes any, f Failure) []any {
+	reason, cause, committedEarly := []byte(f.Reason), ErrorText(f.Err), []byte(ReasonCommittedEarly)
+	return []any{
+		letterKey, []byte(f.Key.Consumer), []byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime,
+		[]byte(topic), dialect.NotNull(c.MessageID), c.Metadata, dialect.NotNull(c.Payload), splitBytes, reason, cause, f.Attempts,
+		committedEarly, cause, committedEarly, reason, f.Attempts,
+	}
+}
+
+// NoteFailedReplay puts the failure of a replay into its letter, or returns [ErrNotFound].
+// It also stores the key, because the replay may have run under a better one than the letter had.
+func (t *DeadLetters) NoteFailedReplay(ctx context.Context, letterKey []byte, f Failure) error {
+	return found(t.db.Write(ctx, t.sql.noteFailedReplay,
+		[]byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime, []byte(f.Reason), ErrorText(f.Err), f.Attempts, letterKey))
+}
+
+// MarkReplaying marks and locks a letter, and returns it whole, or [ErrNotFound].
+func (t *DeadLetters) MarkReplaying(ctx context.Context, tx dbconn.Querier, id int64) (Kept, error) {
+	if _, err := t.db.Exec(ctx, tx, t.sql.markReplaying, id); err != nil {
+		return Kept{}, err
+	}
+	return t.Kept.readOne(ctx, tx, Filter{only: Ref{FromConsumer, id}}, Whole)
+}
+
+// Find returns the [Summary] of the letter with letterKey, if there is one.
+func (t *DeadLetters) Find(ctx context.Context, letterKey []byte) (letter Kept, ok bool, err error) {
+	if len(letterKey) == 0 {
+		return Kept{}, false, nil // an empty filter would match any letter
+	}
+	letter, err = t.Kept.readOne(ctx, t.db.Pool(), Filter{letterKey: string(letterKey)}, Summary)
+	if errors.Is(err, ErrNotFound) {
+		return letter, false, nil
+	}
+	return letter, err == nil, err
+}
+
+// LetterKey returns the letter key of the letter with id, or [ErrNotFound].
+func (t *DeadLetters) LetterKey(ctx context.Context, tx dbconn.Querier, id int64) (letterKey []byte, err error) {
+	err = t.db.Query(ctx, tx, func(scan dbconn.Scan) error { return scan(&letterKey) }, t.sql.letterKey, id)
+	return letterKey, found(int64(len(letterKey)), err)
+}
+
+// Remove deletes a letter, or returns [ErrNotFound].
+func (t *DeadLetters) Remove(ctx context.Context, tx dbconn.Execer, letterKey []byte) error {
+	if err := found(t.db.Exec(ctx, tx, t.sql.remove, letterKey)); err != nil {
+		return err
+	}
+	return t.removeParts(ctx, tx, letterKey)
+}
+
+// RemoveUnchanged deletes a letter, unless it has been parked again since it was
+// read. Parking adds to its attempts, which is how that shows.
+func (t *DeadLetters) RemoveUnchanged(ctx context.Context, tx dbconn.Execer, letter Kept) error {
+	n, err := t.db.Exec(ctx, tx, t.sql.removeUnchanged, letter.Ref.ID, letter.Attempts)
+	if err != nil || n == 0 {
+		return err
+	}
+	return t.removeParts(ctx, tx, letter.LetterKey)
+}
+
+// PartBytes fits a max_allowed_packet of 1 MiB, even if the driver escapes every byte.
+const PartBytes = 256 << 10
+
+// metadataInParts fills the metadata column of a letter that is stored in parts. It
+// is not JSON, so a build that knows no parts refuses to replay the empty row.
+const metadataInParts = "stored in parts"
+
+// fields names the content by the values of dead_letter_part's field column.
+func (c *Content) fields() map[string]*[]byte {
+	return map[string]*[]byte{"message_id": &c.MessageID, "metadata": &c.Metadata, "payload": &c.Payload}
+}
+
+// AddInParts is [DeadLetters.Add] for a letter that one statement cannot carry. The
+// letter's row has no content, and its split_bytes gives the size of the payload.
+func (t *DeadLetters) AddInParts(ctx context.Context, tx dbconn.Execer, letterKey []byte, topic string, c Content, f Failure) error {
+	head := Content{MessageID: firstBytes(c.MessageID, oncemill.MaxBizIDBytes), Metadata: []byte(metadataInParts)}
+	if _, err := t.db.Exec(ctx, tx, t.sql.add, addArgs(letterKey, topic, head, len(c.Payload), f)...); err != nil {
+		return err
+	}
+	// That statement has locked the row, so no repeat writes its parts meanwhile.
+	if err := t.removeParts(ctx, tx, letterKey); err != nil {
+		return err
+	}
+	number := 0
+	for field, value := range c.fields() {
+		for part := range slices.Chunk(*value, PartBytes) {
+			number++
+			if _, err := t.db.Exec(ctx, tx, t.sql.addPart, letterKey, number, []byte(field), part); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// joinParts reads the content of a letter that is stored in parts, if d asks for
+// content. It reports false if the letter was removed after its row was read.
+func (t *DeadLetters) joinParts(ctx context.Context, q dbconn.Querier, k *Kept, d Detail) (present bool, err error) {
+	if !k.InParts || d == Summary {
+		return true, nil
+	}
+	var whole Content
+	fields := whole.fields()
+	err = t.db.Query(ctx, q, func(scan dbconn.Scan) error {
+		var field string
+		var part []byte
+		err := scan(dbconn.Text(&field), &part)
+		if value, ok := fields[field]; ok {
+			*value, present = append(*value, part...), true
+		}
+		return err
+	}, t.sql.parts, k.Ref.ID)
+	if d == Whole { // for any other, the start of the id that the row holds is enough
+		k.Content.MessageID = whole.MessageID
+	}
+	k.Content.Metadata, k.Content.Payload = whole.Metadata, firstBytes(whole.Payload, d.payload)
+	return present, err
+}
+
+func (t *DeadLetters) removeParts(ctx context.Context, tx dbconn.Execer, letterKey []byte) error {
+	_, err := t.db.Exec(ctx, tx, t.sql.removeParts, letterKey)
+	return err
+}
+
+func firstBytes(b []byte, n int) []byte { return b[:min(len(b), n)] }
+
+// Count returns the number of letters.
+func (t *DeadLetters) Count(ctx context.Context) (n int64, err error) {
+	err = t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error { return scan(&n) }, t.sql.count)
+	return n, err
+}
+
+// LetterBacklog is one consumer's dead letters.
+type LetterBacklog struct {
+	Consumer string
+	Letters  int64
+	// NewestAge is the time since the latest of them was first parked.
+	NewestAge time.Duration
+}
+
+// Backlogs returns the backlog of each consumer that has one, by name. It reads the whole table once.
+func (t *DeadLetters) Backlogs(ctx context.Context) ([]LetterBacklog, error) {
+	var list []LetterBacklog
+	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
+		var b LetterBacklog
+		var age int64
+		if err := scan(dbconn.Text(&b.Consumer), &b.Letters, &age); err != nil {
+			return err
+		}
+		b.NewestAge = time.Duration(max(age, 0)) * time.Millisecond
+		list = append(list, b)
+		return nil
+	}, t.sql.backlogs)
+	return list, err
+}

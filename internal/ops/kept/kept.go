@@ -1,0 +1,68 @@
+// Package kept holds the rules for kept messages, which are dead letters and parked
+// outbox rows: how a message is parked, when it may be replayed, and how it goes.
+// The guard, leases, the store, the command line and the console all use it.
+package kept
+
+import (
+	"context"
+	"errors"
+
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/tables"
+)
+
+// Messages is the kept messages of one store.
+type Messages struct {
+	engine  *engine.Engine
+	letters *tables.DeadLetters
+}
+
+// Of returns the kept messages of e.
+func Of(e *engine.Engine) Messages { return Messages{e, e.Tables().DeadLetters} }
+
+// Action is what a person does to a kept message.
+type Action int
+
+// The actions.
+const (
+	// Replay hands a message to the relay. A dead letter stays until its consumer
+	// has applied it, so a replay that nobody receives loses nothing.
+	Replay Action = iota + 1
+	// ReplayAsNew replays a dead letter that a person has judged to be an operation
+	// of its own: a mismatch, or one with a stand-in id.
+	ReplayAsNew
+	// Discard removes a message for good.
+	Discard
+)
+
+var errOutboxAsNew = errors.New("an outbox row cannot be replayed as new: use a plain replay")
+
+// Do takes an action on one message, or returns [tables.ErrNotFound].
+func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) error {
+	if ref.Source == tables.FromOutbox {
+		switch action {
+		case Replay:
+			return outboxdb.Of(m.engine).Retry(ctx, ref.ID)
+		case Discard:
+			return outboxdb.Of(m.engine).Discard(ctx, ref.ID)
+		default:
+			return errOutboxAsNew
+		}
+	}
+	if action == Discard {
+		return m.discardLetter(ctx, ref.ID)
+	}
+	return m.replayLetter(ctx, ref.ID, action == ReplayAsNew)
+}
+
+// discardLetter waits for a replay that is being applied, and then reports the letter as not found.
+func (m Messages) discardLetter(ctx context.Context, id int64) error {
+	return m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		letterKey, err := m.letters.LetterKey(ctx, tx, id)
+		if err != nil {
+			return err
+		}
+		return m.letters.Remove(ctx, tx, letterKey)
+	})
+}
