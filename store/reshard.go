@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Reshard moves the records from one table to cfg.Shards tables, and forgets no
@@ -21,7 +21,7 @@ func Reshard(ctx context.Context, db *sql.DB, d Dialect, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if err := schema.Reshard(ctx, dbconn.FromDB(db), impl, layout); err != nil {
+	if err := tables.Reshard(ctx, dbconn.FromDB(db), impl, layout); err != nil {
 		return fmt.Errorf("store: reshard: %w", err)
 	}
 	return nil

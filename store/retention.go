@@ -36,10 +36,9 @@ func (r Retention) withDefaults() (Retention, error) {
 
 // pruning fills in r, and refuses it if the database would not let it be carried out.
 func (s *Store) pruning(r Retention) (Retention, error) {
-	layout := s.core().Layout()
-	err := layout.Allows(schema.Pruning)
+	err := s.core().Allows(schema.Pruning)
 	if r.Archive {
-		err = errors.Join(err, layout.Allows(schema.Archiving))
+		err = errors.Join(err, s.core().Allows(schema.Archiving))
 	}
 	if err != nil {
 		return r, fmt.Errorf("store: %w", err)

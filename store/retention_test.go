@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
 )
@@ -22,12 +22,11 @@ const day = 24 * time.Hour
 
 func seed(t *testing.T, st *store.Store, prefix string, n int, age time.Duration) {
 	t.Helper()
-	records := make([]schema.StoredRecord, n)
+	records := make([]tables.StoredRecord, n)
 	for i := range records {
 		records[i].Key, records[i].CreatedAt = key(fmt.Sprint(prefix, i)), time.Now().Add(-age).UnixMilli()
 	}
-	e := engine.Of(st)
-	require.NoError(t, schema.CopyRecords(t.Context(), e.Pool(), e.Dialect(), e.Layout(), records))
+	require.NoError(t, engine.Of(st).Tables().Records.Copy(t.Context(), records))
 }
 
 func TestPrunersShareTheWorkAndSpareOpenClaims(t *testing.T) {

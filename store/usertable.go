@@ -39,12 +39,8 @@ var sqlName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
 // openTable checks the names, and then that the database knows them. field is
 // what the config calls column.
 func (s *Store) openTable(ctx context.Context, table, id, field, column string) (userTable, error) {
-	e := s.core()
-	rows, ok := e.Dialect().(dialect.Rows)
-	if !ok {
-		return userTable{}, fmt.Errorf("the %s dialect cannot update users' tables", e.Syntax().Name)
-	}
-	t := userTable{engine: e, sql: rows}
+	user := s.core().Tables().User
+	t := userTable{engine: s.core(), sql: user.SQL()}
 	var errs [3]error
 	t.name, errs[0] = t.quote("Table", strings.SplitN(table, ".", 2)...)
 	t.id, errs[1] = t.quote("IDColumn", id)
@@ -55,14 +51,11 @@ func (s *Store) openTable(ctx context.Context, table, id, field, column string) 
 	if strings.EqualFold(id, column) {
 		return t, fmt.Errorf("IDColumn and %s are both %q", field, id)
 	}
-	err := e.Query(ctx, e.Pool(), func(dbconn.Scan) error { return nil }, "SELECT "+t.id+", "+t.column+" FROM "+t.name+" WHERE 1 = 0")
-	if err != nil {
+	if err := user.CheckColumns(ctx, t.name, t.id, t.column); err != nil {
 		return t, fmt.Errorf("read %s and %s from %s: %w", t.id, t.column, t.name, err)
 	}
-	if engines, ok := e.Dialect().(dialect.Engines); ok {
-		if err := engines.CheckEngine(ctx, e.Pool(), table); err != nil {
-			return t, fmt.Errorf("the table %s: %w", t.name, err)
-		}
+	if err := user.CheckEngine(ctx, table); err != nil {
+		return t, fmt.Errorf("the table %s: %w", t.name, err)
 	}
 	return t, nil
 }

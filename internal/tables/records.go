@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
 // Records is the idempotent_record tables, one per shard, and their archive.
@@ -206,9 +209,34 @@ func (r *Records) Copy(ctx context.Context, records []StoredRecord) error {
 	return nil
 }
 
-// CopyFrom copies a whole record table to the shards. It reads pages in key order,
+// Import copies keys, which must be valid and distinct, as records that no claim
+// wrote. It tries again after a deadlock with a consumer that is claiming the same keys.
+func (r *Records) Import(ctx context.Context, keys []oncemill.Key, createdAt time.Time) error {
+	const tries = 10
+	records := make([]StoredRecord, len(keys))
+	for i, key := range keys {
+		records[i] = StoredRecord{Record: Record{Key: key, Offset: -1}, CreatedAt: createdAt.UnixMilli()}
+	}
+	for try := 1; ; try++ {
+		err := r.Copy(ctx, records)
+		if err == nil || try == tries || r.db.Dialect().Classify(err) != dialect.Conflict ||
+			!backoff.Sleep(ctx, backoff.Delay(try, 10*time.Millisecond, time.Second)) {
+			return err
+		}
+	}
+}
+
+// Reshard moves the records from one table to the shards of l.
+func Reshard(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, l schema.Layout) error {
+	// The copy needs no confirming, so the plain kind of DB will do. It is followed by
+	// a count, and by a commit that a standby can only have if it also has the copy.
+	records := newRecords(database.ForReading(pool, d, l, slog.Default()))
+	return schema.Reshard(ctx, pool, d, l, records.copyFrom)
+}
+
+// copyFrom copies a whole record table to the shards. It reads pages in key order,
 // so that it needs only one connection at a time.
-func (r *Records) CopyFrom(ctx context.Context, table string) error {
+func (r *Records) copyFrom(ctx context.Context, table string) error {
 	const pageSize = 5000
 	from := renderRecordSQL(r.db, table)
 	page, err := r.read(ctx, from.firstPage, pageSize)

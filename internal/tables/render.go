@@ -20,6 +20,7 @@ import (
 //	{{useIndex "_due"}}      after the table's name: pins a read to that index, or to the primary key for ""
 //	{{updateByID}}           UPDATE table, for rows that must be reached through the primary key alone
 //	{{deleteByID}}           DELETE FROM table, likewise
+//	{{deleteByEntryKey}}     the same, for a table whose primary key is entry_key
 //	{{onConflict "column"}}  ends an INSERT's values, and begins the assignments for a row that is there
 //	{{dialect}}              "postgres", "mysql" or "sqlite", for an {{if}} where no word will do
 //
@@ -33,6 +34,12 @@ func renderer(db *database.DB, table string) func(text string) string {
 		"updateByID": is(fmt.Sprintf(syntax.UpdateByID, table)), "deleteByID": is(fmt.Sprintf(syntax.DeleteByID, table)),
 		"millis":     func(time string) string { return "(" + fmt.Sprintf(syntax.ToMillis, time) + ")" },
 		"onConflict": func(column string) string { return fmt.Sprintf(syntax.Upsert, column, "") },
+		"deleteByEntryKey": func() string {
+			if syntax.Name == "sqlite" { // where DeleteByID means the row id, and forbids the index on entry_key
+				return "DELETE FROM " + table
+			}
+			return fmt.Sprintf(syntax.DeleteByID, table)
+		},
 		"useIndex": func(suffix string) string {
 			switch {
 			case syntax.UseIndex == "":

@@ -25,6 +25,7 @@ type Set struct {
 	Responses   *Responses
 	Tokens      *Tokens
 	Leases      *Leases
+	User        UserTables
 
 	db  *database.DB
 	now string
@@ -34,7 +35,7 @@ type Set struct {
 func New(db *database.DB) *Set {
 	return &Set{
 		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db),
-		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db),
+		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 	}
 }

@@ -17,13 +17,22 @@ type Tokens struct {
 func newTokens(db *database.DB) *Tokens {
 	t, render := &Tokens{db: db}, renderer(db, db.Layout().Tokens())
 	t.sql.add = render(`INSERT INTO {{table}} (entry_key, expires_at) VALUES (?, {{nowPlus}})`)
-	t.sql.consume = render(`DELETE FROM {{table}} WHERE entry_key = ? AND expires_at > {{now}}`)
+	t.sql.consume = render(`{{deleteByEntryKey}} WHERE entry_key = ? AND expires_at > {{now}}`)
 	return t
 }
+
+// NewSweeper returns a sweeper of expired tokens.
+func (t *Tokens) NewSweeper() *Sweeper { return newSweeper(t.db, t.db.Layout().Tokens()) }
 
 // Add stores a token that expires after ttl.
 func (t *Tokens) Add(ctx context.Context, key []byte, ttl time.Duration) error {
 	_, err := t.db.Write(ctx, t.sql.add, key, ttl.Milliseconds())
+	return err
+}
+
+// AddIn is Add for a token that commits with tx.
+func (t *Tokens) AddIn(ctx context.Context, tx dbconn.Execer, key []byte, ttl time.Duration) error {
+	_, err := t.db.Exec(ctx, tx, t.sql.add, key, ttl.Milliseconds())
 	return err
 }
 

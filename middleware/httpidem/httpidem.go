@@ -20,7 +20,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/expiry"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -65,10 +65,10 @@ type Config struct {
 
 // Guard runs each request once per caller and key. It is safe for concurrent use.
 type Guard struct {
-	engine  *engine.Engine
-	cfg     Config
-	entries entries
-	sweeper *expiry.Sweeper
+	engine    *engine.Engine
+	cfg       Config
+	responses *tables.Responses
+	sweeper   *tables.Sweeper
 	// running holds the keys that this process is working on, so that their
 	// repeats need no connection to be refused.
 	running sync.Map
@@ -86,12 +86,11 @@ func New(st *store.Store, cfg Config) (*Guard, error) {
 	cfg.Retention, cfg.Timeout = cmp.Or(cfg.Retention, 24*time.Hour), cmp.Or(cfg.Timeout, 30*time.Second)
 	cfg.MaxRequestBytes, cfg.MaxResponseBytes = cmp.Or(cfg.MaxRequestBytes, 1<<20), cmp.Or(cfg.MaxResponseBytes, 1<<20)
 	e := engine.Of(st)
-	if err := e.Layout().Allows(schema.Responding); err != nil {
+	if err := e.Allows(schema.Responding); err != nil {
 		return nil, fmt.Errorf("httpidem: %w", err)
 	}
-	table := e.Layout().Responses()
-	g := &Guard{engine: e, cfg: cfg, entries: entries{e, table, cfg.Retention.Milliseconds()}, sweeper: expiry.New(e, table)}
-	return g, nil
+	responses := e.Tables().Responses
+	return &Guard{engine: e, cfg: cfg, responses: responses, sweeper: responses.NewSweeper()}, nil
 }
 
 func (c Config) validate() error {

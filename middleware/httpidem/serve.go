@@ -13,7 +13,6 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
 )
 
@@ -33,10 +32,10 @@ func (g *Guard) serve(req *request, next http.Handler) (*response, error) {
 		return nil, errRunning
 	}
 	// A replay takes no lock, so that repeats of a finished request never refuse each other.
-	if found, err := g.entries.findConfirmed(ctx, req.key); err != nil {
+	if found, err := g.responses.Find(ctx, req.key); err != nil {
 		return nil, backoff.Unavailable(err)
 	} else if found != nil {
-		return found.replay(req)
+		return replay(found, req)
 	}
 	if _, busy := g.running.LoadOrStore(string(req.key), true); busy {
 		return nil, errRunning
@@ -64,18 +63,17 @@ func (g *Guard) transact(ctx context.Context, req *request, next http.Handler) (
 }
 
 func (g *Guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next http.Handler) (*response, error) {
-	unlock, err := g.lock(ctx, tx, req.key)
-	if err != nil {
+	if err := g.lock(ctx, tx, req.key); err != nil {
 		return nil, err
 	}
-	defer unlock()
-	found, err := g.entries.claim(ctx, tx, req)
+	defer g.unlock(ctx, tx, req.key)
+	found, err := g.responses.Reserve(ctx, tx, req.key, tx.Token(), req.fingerprint, g.cfg.Retention)
 	if err != nil {
 		return nil, backoff.Unavailable(fmt.Errorf("claim the key: %w", err))
 	}
 	if found != nil {
 		tx.RestsOnReads()
-		res, err := found.replay(req)
+		res, err := replay(found, req)
 		if err != nil {
 			return nil, err
 		}
@@ -90,32 +88,34 @@ func (g *Guard) runOnce(ctx context.Context, tx *engine.Tx, req *request, next h
 		stored.header = res.header.Clone()
 		maps.DeleteFunc(stored.header, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
 	}
-	if err := g.entries.save(ctx, tx, req.key, stored); err != nil {
+	if err := g.save(ctx, tx, req.key, stored); err != nil {
 		return nil, fmt.Errorf("store the response (after a failed statement, a handler must answer 5xx): %w", err)
 	}
 	return res, nil
 }
 
-// lock refuses a key that another process is working on, where the claim would
+// lock refuses a key that another process is working on, where Reserve would
 // wait for it. The server frees the lock of a process that dies.
-func (g *Guard) lock(ctx context.Context, tx *engine.Tx, key []byte) (unlock func(), err error) {
-	locker, ok := g.engine.Dialect().(dialect.TryLocker)
-	if !ok {
-		return func() {}, nil
-	}
-	number := int64(binary.BigEndian.Uint64(key)) ^ g.engine.ID() // other stores may share the server
-	switch got, err := locker.TryLock(ctx, tx, number); {
+func (g *Guard) lock(ctx context.Context, tx *engine.Tx, key []byte) error {
+	switch got, err := g.responses.TryLock(ctx, tx, g.lockNumber(key)); {
 	case err != nil:
 		tx.Abort(err) // it may have been granted; an aborted transaction's connection is closed
-		return nil, backoff.Unavailable(fmt.Errorf("lock the key: %w", err))
+		return backoff.Unavailable(fmt.Errorf("lock the key: %w", err))
 	case !got:
-		return nil, errRunning
+		return errRunning
 	}
-	return func() {
-		if err := locker.Unlock(ctx, tx, number); err != nil && !errors.Is(err, dbconn.ErrTxDone) {
-			tx.Abort(backoff.Unavailable(err))
-		}
-	}, nil
+	return nil
+}
+
+func (g *Guard) unlock(ctx context.Context, tx *engine.Tx, key []byte) {
+	if err := g.responses.Unlock(ctx, tx, g.lockNumber(key)); err != nil && !errors.Is(err, dbconn.ErrTxDone) {
+		tx.Abort(backoff.Unavailable(err))
+	}
+}
+
+// lockNumber includes the store's id, because other stores may share the server.
+func (g *Guard) lockNumber(key []byte) int64 {
+	return int64(binary.BigEndian.Uint64(key)) ^ g.engine.ID()
 }
 
 // run calls the handler once. The error is errRollBack if its status asks for that.

@@ -94,7 +94,7 @@ func NewGuard(b Backend, cfg Config) (*Guard, error) {
 		return nil, fmt.Errorf("lease: %w", err)
 	}
 	if st := g.backend.Store; st != nil {
-		if err := st.Layout().Allows(schema.Leasing); err != nil {
+		if err := st.Allows(schema.Leasing); err != nil {
 			return nil, fmt.Errorf("lease: %w", err)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/expiry"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/store"
 	"github.com/oncemill/oncemill/store/token/internal/tokens"
 )
@@ -34,9 +34,9 @@ type Config struct {
 // Issuer issues and consumes tokens. It is safe for concurrent use.
 type Issuer struct {
 	engine  *engine.Engine
-	table   string
+	table   *tables.Tokens
 	ttl     time.Duration
-	sweeper *expiry.Sweeper
+	sweeper *tables.Sweeper
 }
 
 // New returns an issuer that keeps its tokens in st. Expired tokens are removed
@@ -50,11 +50,11 @@ func New(st *store.Store, cfg Config) (*Issuer, error) {
 		return nil, fmt.Errorf("token: %w", err)
 	}
 	e := engine.Of(st)
-	if err := e.Layout().Allows(schema.Issuing); err != nil {
+	if err := e.Allows(schema.Issuing); err != nil {
 		return nil, fmt.Errorf("token: %w", err)
 	}
-	table := e.Layout().Tokens()
-	return &Issuer{engine: e, table: table, ttl: ttl, sweeper: expiry.New(e, table)}, nil
+	table := e.Tables().Tokens
+	return &Issuer{engine: e, table: table, ttl: ttl, sweeper: table.NewSweeper()}, nil
 }
 
 // Issue returns a new unguessable token of letters and digits. It is good only
@@ -65,15 +65,12 @@ func (i *Issuer) Issue(ctx context.Context, scope string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	e := i.engine
-	insert := "INSERT INTO " + i.table + " (entry_key, expires_at) VALUES (?, " + e.Syntax().NowPlus + ")"
-	if tx, txErr := e.TxFrom(ctx); txErr == nil {
+	if tx, txErr := i.engine.TxFrom(ctx); txErr == nil {
 		i.sweeper.TickIn(ctx, tx)
-		_, err = e.Exec(ctx, tx, insert, key, i.ttl.Milliseconds())
+		err = i.table.AddIn(ctx, tx, key, i.ttl)
 	} else {
 		i.sweeper.Tick(ctx)
-		_, err = e.Write(ctx, insert, key, i.ttl.Milliseconds())
-		err = backoff.Unavailable(err)
+		err = backoff.Unavailable(i.table.Add(ctx, key, i.ttl))
 	}
 	if err != nil {
 		return "", fmt.Errorf("token: issue: %w", err)
@@ -85,8 +82,7 @@ func (i *Issuer) Issue(ctx context.Context, scope string) (string, error) {
 // [store.Store.InTx], or returns [ErrInvalid]. It waits for another transaction
 // that is consuming the same token, and succeeds if that one rolls back.
 func (i *Issuer) Consume(ctx context.Context, scope, token string) error {
-	e := i.engine
-	tx, err := e.TxFrom(ctx)
+	tx, err := i.engine.TxFrom(ctx)
 	if err != nil {
 		return err
 	}
@@ -94,12 +90,12 @@ func (i *Issuer) Consume(ctx context.Context, scope, token string) error {
 	if err != nil {
 		return err
 	}
-	switch n, err := e.Exec(ctx, tx, expiry.Delete(e, i.table)+" WHERE entry_key = ? AND expires_at > "+e.Syntax().Now, key); {
-	case err != nil:
-		return fmt.Errorf("token: consume: %w", err)
-	case n == 0:
+	switch err := i.table.Consume(ctx, tx, key); {
+	case errors.Is(err, tables.ErrNotFound):
 		tx.RestsOnReads() // the caller may tell its user that the first submit has succeeded
 		return ErrInvalid
+	case err != nil:
+		return fmt.Errorf("token: consume: %w", err)
 	}
 	return nil
 }

@@ -11,6 +11,9 @@ import (
 
 // Dialect is the SQL and the behaviour in which databases differ.
 type Dialect interface {
+	Surveyor
+	Rows
+
 	Syntax() Syntax
 	// Migrations holds the templates migrations/NNN_name.sql. Files that share
 	// a number make one version.

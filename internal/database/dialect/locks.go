@@ -6,7 +6,7 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
-// Rows is the SQL for working on the user's own tables. Every dialect has it.
+// Rows is the SQL for working on the user's own tables.
 type Rows interface {
 	// Quote quotes a name that holds only letters, digits and underscores.
 	Quote(name string) string

@@ -9,7 +9,7 @@ import (
 )
 
 // Surveyor finds out how a server and the store's tables on it were set up,
-// which is often not as the migrations left them. Every dialect is one. It only reads.
+// which is often not as the migrations left them. It only reads.
 type Surveyor interface {
 	// Settings reads the settings of the server, as q's sessions have them.
 	Settings(ctx context.Context, q dbconn.Querier) (Settings, error)

@@ -45,7 +45,7 @@ func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 		}
 		if len(table.Columns) == 0 {
 			// MySQL hides a table from a user with no right on it, who may well never use it.
-			hidden, err := d.(dialect.Surveyor).Survey(ctx, q, []dialect.Wanted{{Name: want.name}})
+			hidden, err := d.Survey(ctx, q, []dialect.Wanted{{Name: want.name}})
 			if err != nil {
 				return err
 			}

@@ -9,23 +9,23 @@ import (
 )
 
 // Reshard moves the records from one table to the shards of l. Each step can
-// be repeated, so running it again finishes a move that was cut short.
+// be repeated, so running it again finishes a move that was cut short. copyFrom
+// copies the records of a table to the shards.
 //
 // The old table is renamed first. That waits for open claims and makes later
 // ones fail, so a process that still runs cannot add a key behind the copy.
-func Reshard(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, l Layout) error {
-	m := move{pool: pool, dialect: d, to: l, old: l.Prefix + "idempotent_record", aside: l.Prefix + "idempotent_record_moving"}
+func Reshard(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, l Layout, copyFrom func(ctx context.Context, table string) error) error {
+	m := move{dialect: d, to: l, old: l.Prefix + "idempotent_record", aside: l.Prefix + "idempotent_record_moving"}
 	if err := Locked(ctx, pool, d, func(tx dbconn.Querier) error { return m.begin(ctx, tx) }); err != nil || !m.needed {
 		return err
 	}
-	if err := m.copy(ctx); err != nil {
+	if err := copyFrom(ctx, m.aside); err != nil {
 		return err
 	}
 	return Locked(ctx, pool, d, func(tx dbconn.Querier) error { return m.end(ctx, tx) })
 }
 
 type move struct {
-	pool       dbconn.Pool
 	dialect    dialect.Dialect
 	to         Layout
 	old, aside string
@@ -65,36 +65,6 @@ func (m *move) begin(ctx context.Context, tx dbconn.Querier) error {
 	}
 	m.needed = true
 	return Run(ctx, tx, append(statements, create...))
-}
-
-// copy reads pages in key order, so that it needs only one connection at a time.
-func (m *move) copy(ctx context.Context) error {
-	const pageSize = 5000
-	where, args := "", []any(nil)
-	for {
-		var page []StoredRecord
-		query, bound := m.dialect.Bind(SelectRecords(m.dialect, m.aside)+where+" ORDER BY "+dialect.KeyColumns+" LIMIT ?", append(args, pageSize))
-		err := m.pool.Query(ctx, func(scan dbconn.Scan) error {
-			page = append(page, StoredRecord{})
-			return page[len(page)-1].Scan(scan)
-		}, query, bound...)
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		if err := CopyRecords(ctx, m.pool, m.dialect, m.to, page); err != nil {
-			return err
-		}
-		where, args = m.after(&page[len(page)-1])
-	}
-}
-
-func (m *move) after(last *StoredRecord) (string, []any) {
-	consumer, bizType, bizID, at := []byte(last.Key.Consumer), []byte(last.Key.BizType), []byte(last.Key.BizID), last.Key.ExecuteTime
-	if m.dialect.Syntax().SeeksByRow {
-		return " WHERE (" + dialect.KeyColumns + ") > (?,?,?,?)", []any{consumer, bizType, bizID, at}
-	}
-	return " WHERE consumer > ? OR (consumer = ? AND (biz_type > ? OR (biz_type = ? AND (biz_id > ? OR (biz_id = ? AND execute_time > ?)))))",
-		[]any{consumer, consumer, bizType, bizType, bizID, bizID, at}
 }
 
 func (m *move) end(ctx context.Context, tx dbconn.Querier) error {

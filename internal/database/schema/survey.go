@@ -23,7 +23,7 @@ type Site struct {
 // left waiting. It comes before any other look at the tables, which some of
 // these settings would falsify.
 func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) (dialect.Settings, error) {
-	server, err := d.(dialect.Surveyor).Settings(ctx, q)
+	server, err := d.Settings(ctx, q)
 	if err != nil {
 		return server, fmt.Errorf("read the server's settings: %w", err)
 	}
@@ -31,7 +31,7 @@ func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 		return server, errors.New(strings.Join(server.Faults, "\n"))
 	}
 	// A meta table whose rows are hidden would pass for an empty database.
-	found, err := d.(dialect.Surveyor).Survey(ctx, q, wantedTables(l)[:1])
+	found, err := d.Survey(ctx, q, wantedTables(l)[:1])
 	if err != nil {
 		return server, fmt.Errorf("survey the tables: %w", err)
 	}
@@ -43,7 +43,7 @@ func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 // search path, USE or temporary table in a caller's transaction can redirect a
 // statement. l must not be qualified yet.
 func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, server dialect.Settings) (Layout, error) {
-	found, err := d.(dialect.Surveyor).Survey(ctx, q, wantedTables(l))
+	found, err := d.Survey(ctx, q, wantedTables(l))
 	if err != nil {
 		return l, fmt.Errorf("survey the tables: %w", err)
 	}

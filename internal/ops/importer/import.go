@@ -4,14 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/database/dialect"
-	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 )
@@ -129,14 +125,15 @@ func (im *Import) Copy(ctx context.Context, e *engine.Engine, progress func(rows
 	if err != nil {
 		return 0, err
 	}
-	before, err := im.imported(ctx, e)
+	records := e.Tables().Records
+	before, err := records.CountImported(ctx, im.reader.Consumer)
 	if err != nil {
 		return 0, err
 	}
-	var chunk []schema.StoredRecord
+	var chunk []oncemill.Key
 	inChunk := map[oncemill.Key]bool{}
 	flush := func() error {
-		err := write(ctx, e, chunk)
+		err := records.Import(ctx, chunk, now)
 		chunk = chunk[:0]
 		clear(inChunk)
 		return err
@@ -145,7 +142,7 @@ func (im *Import) Copy(ctx context.Context, e *engine.Engine, progress func(rows
 		progress(1)
 		if fault == nil && !inChunk[key] {
 			inChunk[key] = true
-			chunk = append(chunk, schema.StoredRecord{Record: dialect.Record{Key: key, Offset: -1}, CreatedAt: now.UnixMilli()})
+			chunk = append(chunk, key)
 		}
 		if len(chunk) < chunkSize {
 			return nil
@@ -158,32 +155,6 @@ func (im *Import) Copy(ctx context.Context, e *engine.Engine, progress func(rows
 	if err != nil {
 		return 0, err
 	}
-	after, err := im.imported(ctx, e)
+	after, err := records.CountImported(ctx, im.reader.Consumer)
 	return after - before, err
-}
-
-// write tries again after a deadlock with a consumer that is claiming the same keys.
-func write(ctx context.Context, e *engine.Engine, chunk []schema.StoredRecord) error {
-	const tries = 10
-	for try := 1; ; try++ {
-		err := schema.CopyRecords(ctx, e.Pool(), e.Dialect(), e.Layout(), chunk)
-		if err == nil || try == tries || e.Dialect().Classify(err) != dialect.Conflict ||
-			!backoff.Sleep(ctx, backoff.Delay(try, 10*time.Millisecond, time.Second)) {
-			return err
-		}
-	}
-}
-
-// imported counts the consumer's records that no claim wrote.
-func (im *Import) imported(ctx context.Context, e *engine.Engine) (total int64, err error) {
-	for _, table := range e.Layout().Records {
-		var n int64
-		err := e.Query(ctx, e.Pool(), func(scan dbconn.Scan) error { return scan(&n) },
-			"SELECT count(*) FROM "+table.Name+" WHERE consumer = ? AND token = 0", []byte(im.reader.Consumer))
-		if err != nil {
-			return 0, err
-		}
-		total += n
-	}
-	return total, nil
 }

@@ -3,115 +3,85 @@ package leasing
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/expiry"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // SQL keeps leases in the store. Every statement commits by itself, so no lock
 // or connection is held while a handler runs.
 func SQL(e *engine.Engine) Parts {
-	name := e.Layout().Leases()
+	leases := e.Tables().Leases
 	return Parts{
-		Backend:   &table{engine: e, syntax: e.Syntax(), name: name, sweeper: expiry.New(e, name)},
+		Backend:   &sqlBackend{engine: e, leases: leases, sweeper: leases.NewSweeper()},
 		Retention: 90 * 24 * time.Hour, Logger: e.Logger(), Observer: e.Observe, Store: e,
 	}
 }
 
-type table struct {
+type sqlBackend struct {
 	engine  *engine.Engine
-	syntax  *dialect.Syntax
-	name    string
-	sweeper *expiry.Sweeper
+	leases  *tables.Leases
+	sweeper *tables.Sweeper
 }
 
 var errInTx = errors.New("the lease runs inside a transaction of its own store, and could wait for it forever: " +
 	"give a handler the guard or a lease, not both")
 
-// row is a key's entry.
-type row struct {
-	found, free, done bool
-	holder, fence     int64
-	fingerprint       []byte
-}
-
-// free is the condition under which a row may be taken over.
-func (t *table) free() string {
-	return "(expires_at <= " + t.syntax.Now + " OR (done = 0 AND held_until <= " + t.syntax.Now + "))"
-}
-
-func (t *table) read(ctx context.Context, c Claim) (r row, err error) {
-	err = t.engine.QueryConfirmed(ctx, func(scan dbconn.Scan) (bool, error) {
-		r.found = true
-		err := scan(&r.free, &r.done, &r.holder, &r.fence, &r.fingerprint)
-		return r.done && !r.free, err // a repeat is acked on the strength of that
-	}, "SELECT "+t.free()+", done = 1, holder, fence, fingerprint FROM "+t.name+" WHERE entry_key = ?", c.Digest)
-	return r, err
+func terms(c Claim) tables.LeaseTerms {
+	return tables.LeaseTerms{EntryKey: c.Digest, Holder: c.Holder, TTL: c.TTL, Retention: c.Retention}
 }
 
 // Acquire reads first, so that repeats and waiting copies write nothing.
-func (t *table) Acquire(ctx context.Context, c Claim) (State, int64, error) {
-	if t.engine.RefuseNesting(ctx) != nil {
+func (b *sqlBackend) Acquire(ctx context.Context, c Claim) (State, int64, error) {
+	if b.engine.RefuseNesting(ctx) != nil {
 		return Held, 0, errInTx
 	}
-	r, err := t.read(ctx, c)
-	if err == nil && (!r.found || r.free) {
-		if err = t.take(ctx, c, r.found); err == nil {
-			r, err = t.read(ctx, c)
-		}
+	row, err := b.leases.Find(ctx, c.Digest)
+	if err == nil && (row == nil || row.Free) {
+		row, err = b.take(ctx, c, row != nil)
 	}
 	switch {
-	case err != nil || !r.found || r.free:
+	case err != nil || row == nil || row.Free:
 		return Held, 0, err
-	case r.done:
-		return c.Repeat(r.fingerprint), 0, nil
-	case r.holder == c.Holder:
-		return Acquired, r.fence, nil
+	case row.Done:
+		return c.Repeat(row.Fingerprint), 0, nil
+	case row.Holder == c.Holder:
+		return Acquired, row.Fence, nil
 	}
 	return Held, 0, nil
 }
 
-// take may lose to another claim. A new row's fence starts at the clock, so it
-// is above those of a row that expired and was removed.
-func (t *table) take(ctx context.Context, c Claim, exists bool) (err error) {
-	ttl, kept, later := c.TTL.Milliseconds(), (c.TTL + c.Retention).Milliseconds(), t.syntax.NowPlus
+// take may lose to another holder, so it reads the row again.
+func (b *sqlBackend) take(ctx context.Context, c Claim, exists bool) (_ *tables.Lease, err error) {
 	if exists {
-		_, err = t.engine.Write(ctx, "UPDATE "+t.name+" SET holder = ?, fence = fence + 1, done = 0, held_until = "+later+
-			", expires_at = "+later+" WHERE entry_key = ? AND "+t.free(), c.Holder, ttl, kept, c.Digest)
-		return err
+		err = b.leases.TakeOver(ctx, terms(c))
+	} else {
+		err = b.leases.Add(ctx, c.Key, terms(c))
 	}
-	_, err = t.engine.Write(ctx, "INSERT INTO "+t.name+" (entry_key, "+dialect.KeyColumns+", holder, fence, done, held_until, expires_at)"+
-		" VALUES (?, ?, ?, ?, ?, ?, "+fmt.Sprintf(t.syntax.ToMillis, t.syntax.Now)+", 0, "+later+", "+later+")"+expiry.OrKeep(t.engine, t.name),
-		c.Digest, []byte(c.Key.Consumer), []byte(c.Key.BizType), []byte(c.Key.BizID), c.Key.ExecuteTime, c.Holder, ttl, kept)
-	return err
+	if err != nil {
+		return nil, err
+	}
+	return b.leases.Find(ctx, c.Digest)
 }
 
-func (t *table) Renew(ctx context.Context, c Claim) (bool, error) {
-	n, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET held_until = "+t.syntax.NowPlus+", expires_at = "+t.syntax.NowPlus+
-		" WHERE entry_key = ? AND holder = ? AND done = 0", c.TTL.Milliseconds(), (c.TTL + c.Retention).Milliseconds(), c.Digest, c.Holder)
-	return n == 1, err
+func (b *sqlBackend) Renew(ctx context.Context, c Claim) (bool, error) {
+	return b.leases.Renew(ctx, terms(c))
 }
 
 // Finish sweeps afterwards, when the time it takes can no longer cost a lease.
-func (t *table) Finish(ctx context.Context, c Claim) (bool, error) {
-	n, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET done = 1, fingerprint = ?, expires_at = "+t.syntax.NowPlus+
-		" WHERE entry_key = ? AND holder = ?", c.Fingerprint, c.Retention.Milliseconds(), c.Digest, c.Holder)
-	if n == 1 {
-		t.sweeper.Tick(ctx)
+func (b *sqlBackend) Finish(ctx context.Context, c Claim) (bool, error) {
+	finished, err := b.leases.Finish(ctx, terms(c), c.Fingerprint)
+	if finished {
+		b.sweeper.Tick(ctx)
 	}
-	return n == 1, err
+	return finished, err
 }
 
-// Release keeps the row, and with it the fence.
-func (t *table) Release(ctx context.Context, c Claim) error {
-	_, err := t.engine.Write(ctx, "UPDATE "+t.name+" SET holder = 0, held_until = "+t.syntax.Now+
-		" WHERE entry_key = ? AND holder = ? AND done = 0", c.Digest, c.Holder)
+func (b *sqlBackend) Release(ctx context.Context, c Claim) error {
+	err := b.leases.Release(ctx, terms(c))
 	if err == nil {
-		t.sweeper.Tick(ctx)
+		b.sweeper.Tick(ctx)
 	}
 	return err
 }
