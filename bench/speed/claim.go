@@ -8,7 +8,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -59,14 +59,14 @@ func (db *database) backlog(ctx context.Context, kind, name string, size int) (*
 		return nil, err
 	}
 	id, tomorrow := db.hex16("n"), db.inMillis("86400000 + n")
-	topic, key, delayed, due, state := waitingTopic, id, "0", db.inMillis("n - 86400000"), outboxdb.Ready
+	topic, key, delayed, due, state := waitingTopic, id, "0", db.inMillis("n - 86400000"), tables.OutboxReady
 	switch kind {
 	case "pending":
 		topic = bizType
 	case "delayed":
 		delayed, due = "1", tomorrow
 	case "held":
-		key, state = "'stuck'", outboxdb.Held
+		key, state = "'stuck'", tables.OutboxHeld
 		// The key's first row has failed, and waits for its next try.
 		err = db.exec(ctx, fmt.Sprintf("INSERT INTO %soutbox_message (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, attempts, due_at) "+
 			"VALUES ('%s', 'head', 'head', '%s', %s, '{}', '', 1, %s)", prefix, topic, bizType, key, db.inMillis("86400000")))
@@ -82,14 +82,15 @@ func (db *database) backlog(ctx context.Context, kind, name string, size int) (*
 		return nil, err
 	}
 
-	table, batch := outboxdb.Of(engine.Of(st)), db.job.scaled(relayBatch)
+	table, batch := engine.Of(st).Tables().Outbox, db.job.scaled(relayBatch)
+	search := table.NewSearch()
 	return &side{name: kind + ", " + name, round: func(ctx context.Context, _ time.Duration) (sample, error) {
 		got := sample{count: claimsPerRound * batch}
 		for range claimsPerRound {
 			if err := db.addReady(ctx, table, batch); err != nil {
 				return got, err
 			}
-			took, err := claim(ctx, table, batch)
+			took, err := leaseBatch(ctx, table, search, batch)
 			if err != nil {
 				return got, err
 			}
@@ -99,48 +100,48 @@ func (db *database) backlog(ctx context.Context, kind, name string, size int) (*
 	}}, nil
 }
 
-func (db *database) addReady(ctx context.Context, table outboxdb.Table, n int) error {
-	rows := make([]outboxdb.Row, n)
+func (db *database) addReady(ctx context.Context, table *tables.Outbox, n int) error {
+	rows := make([]tables.OutboxRow, n)
 	for i, msg := range orderMessages(db.job.orders.take(n)) {
 		id := msg.UUID
-		rows[i] = outboxdb.Row{
-			Topic: bizType, MessageID: id, BizID: id, BizType: bizType, Key: id, Metadata: wire.EncodeMetadata(msg.Metadata), Payload: msg.Payload,
+		rows[i] = tables.OutboxRow{
+			Topic: bizType, MessageID: id, BizID: id, BizType: bizType, OrderingKey: id, Metadata: wire.EncodeMetadata(msg.Metadata), Payload: msg.Payload,
 		}
 	}
 	return table.Insert(ctx, dbconn.FromExecer(db.DB), rows)
 }
 
-// claim times the statements of one round of the relay, up to where it would
+// leaseBatch times the statements of one round of the relay, up to where it would
 // publish. Then it checks the rows that it got, and removes them.
-func claim(ctx context.Context, table outboxdb.Table, batch int) (time.Duration, error) {
+func leaseBatch(ctx context.Context, table *tables.Outbox, search *tables.OutboxSearch, batch int) (time.Duration, error) {
 	start := time.Now()
-	due, err := table.Due(ctx, batch, nil)
+	due, err := search.Due(ctx, batch, nil)
 	if err != nil {
 		return 0, err
 	}
-	held, _, err := table.Held(ctx, "", batch)
+	held, _, err := search.Held(ctx, "", batch)
 	if err != nil {
 		return 0, err
 	}
 	found := slices.Concat(held, due)
-	if err := table.Link(ctx, found); err != nil {
+	if err := search.FindPredecessors(ctx, found); err != nil {
 		return 0, err
 	}
 	var ids []int64
 	for _, c := range found {
-		if c.After == 0 {
+		if c.Predecessor == 0 {
 			ids = append(ids, c.ID)
 		}
 	}
-	lease, rows, err := table.Take(ctx, ids, time.Minute)
+	lease, rows, err := table.Lease(ctx, ids, time.Minute)
 	took := time.Since(start)
 	switch {
 	case err != nil:
 		return 0, err
 	case len(rows) != batch:
 		return 0, fmt.Errorf("%w: a claim took %d rows of the %d that were ready", errLedger, len(rows), batch)
-	case slices.ContainsFunc(rows, func(r outboxdb.Row) bool { return r.Topic == waitingTopic }):
+	case slices.ContainsFunc(rows, func(r tables.OutboxRow) bool { return r.Topic == waitingTopic }):
 		return 0, fmt.Errorf("%w: a claim took a row that had to wait", errLedger)
 	}
-	return took, lease.Done(ctx, ids)
+	return took, lease.Delete(ctx, ids)
 }

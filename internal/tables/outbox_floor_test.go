@@ -1,4 +1,4 @@
-package outboxdb_test
+package tables_test
 
 import (
 	"database/sql"
@@ -11,31 +11,32 @@ import (
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
 )
 
 // searcher drives one relay's searches on PostgreSQL, by a clock of its own.
 type searcher struct {
-	t     *testing.T
-	db    *testdb.DB
-	table outboxdb.Table
-	clock time.Time
+	t      *testing.T
+	db     *testdb.DB
+	table  *tables.Outbox
+	finder *tables.OutboxSearch
+	clock  time.Time
 }
 
 func newSearcher(t *testing.T) *searcher {
 	t.Parallel()
 	db := testdb.New(t, testdb.Postgres)
-	table := outboxdb.Of(engine.Of(db.Store(store.Config{}))).ForRelay()
+	table := engine.Of(db.Store(store.Config{})).Tables().Outbox
 	db.MustExec("ALTER TABLE outbox_message SET (autovacuum_enabled = off)")
-	return &searcher{t, db, table, time.Now()}
+	return &searcher{t, db, table, table.NewSearch(), time.Now()}
 }
 
 func (s *searcher) add(x dbconn.StdExecer, keys ...string) {
-	rows := make([]outboxdb.Row, len(keys))
+	rows := make([]tables.OutboxRow, len(keys))
 	for i, key := range keys {
-		rows[i] = outboxdb.Row{Topic: "t", Key: key, Metadata: []byte("{}")}
+		rows[i] = tables.OutboxRow{Topic: "t", OrderingKey: key, Metadata: []byte("{}")}
 	}
 	require.NoError(s.t, s.table.Insert(s.t.Context(), dbconn.FromExecer(x), rows))
 }
@@ -43,16 +44,16 @@ func (s *searcher) add(x dbconn.StdExecer, keys ...string) {
 // rise lets the floor rise, and sweep.
 func (s *searcher) rise() {
 	s.clock = s.clock.Add(time.Hour)
-	require.NoError(s.t, s.table.RaiseFloor(s.t.Context(), s.clock))
+	require.NoError(s.t, s.finder.RaiseFloor(s.t.Context(), s.clock))
 }
 
-func (s *searcher) search() []outboxdb.Candidate {
-	due, err := s.table.Due(s.t.Context(), 5000, nil)
+func (s *searcher) search() []tables.OutboxCandidate {
+	due, err := s.finder.Due(s.t.Context(), 5000, nil)
 	require.NoError(s.t, err)
-	held, _, err := s.table.Held(s.t.Context(), "", 5000)
+	held, _, err := s.finder.Held(s.t.Context(), "", 5000)
 	require.NoError(s.t, err)
 	found := slices.Concat(due, held)
-	require.NoError(s.t, s.table.Link(s.t.Context(), found))
+	require.NoError(s.t, s.finder.FindPredecessors(s.t.Context(), found))
 	return found
 }
 
@@ -60,21 +61,21 @@ func (s *searcher) search() []outboxdb.Candidate {
 func (s *searcher) after() map[int64]int64 {
 	after := map[int64]int64{}
 	for _, c := range s.search() {
-		after[c.ID] = c.After
+		after[c.ID] = c.Predecessor
 	}
 	return after
 }
 
 // send takes rows out of the table, as a relay that has published them.
-func (s *searcher) send(rows []outboxdb.Candidate) {
+func (s *searcher) send(rows []tables.OutboxCandidate) {
 	var ids []int64
 	for _, c := range rows {
 		ids = append(ids, c.ID)
 	}
 	require.NoError(s.t, s.table.Hold(s.t.Context(), ids))
-	lease, _, err := s.table.Take(s.t.Context(), ids, time.Hour)
+	lease, _, err := s.table.Lease(s.t.Context(), ids, time.Hour)
 	require.NoError(s.t, err)
-	require.NoError(s.t, lease.Done(s.t.Context(), ids))
+	require.NoError(s.t, lease.Delete(s.t.Context(), ids))
 }
 
 // settle waits until the rows so far are older than the floor's allowance for a statement that has just begun.
@@ -156,5 +157,5 @@ func TestRowsBelowTheFloorAreFoundInOrder(t *testing.T) {
 	require.Equal(t, map[int64]int64{1: 0, 2: 1}, s.after())
 	s.add(s.db, "k", "k", "k", "k")
 	s.db.MustExec("UPDATE outbox_message SET state = 2 WHERE id < 5")
-	require.Equal(t, map[int64]int64{5: outboxdb.Unknown, 6: outboxdb.Unknown}, s.after())
+	require.Equal(t, map[int64]int64{5: tables.UnknownPredecessor, 6: tables.UnknownPredecessor}, s.after())
 }

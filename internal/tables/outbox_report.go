@@ -1,0 +1,79 @@
+package tables
+
+import (
+	"context"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+)
+
+type outboxReportSQL struct{ stats, firstError, trace string }
+
+func newOutboxReportSQL(render func(string) string) (sql outboxReportSQL) {
+	// A lease or a failure moves due_at, so a row's age counts from its insertion.
+	// That of a delayed row counts from its latest due time.
+	sql.stats = render(`
+		SELECT count(*),
+		       count(CASE WHEN is_delayed = 1 AND state = {{ready}} AND lease_token = 0 AND last_error IS NULL AND due_at > {{now}} THEN 1 END),
+		       count(CASE WHEN state = {{parked}} THEN 1 END),
+		       COALESCE({{millis now}} - {{millis "min(CASE WHEN state = {{parked}} THEN NULL WHEN is_delayed = 1 THEN due_at ELSE created_at END)"}}, 0)
+		FROM {{table}}`)
+	sql.firstError = render(`
+		SELECT substr(last_error, 1, ?) FROM {{table}} WHERE state <> {{parked}} AND last_error IS NOT NULL ORDER BY id LIMIT 1`)
+	sql.trace = render(`
+		SELECT id,
+		       CASE WHEN state = {{parked}} THEN 'parked'
+		            WHEN state = {{held}} THEN 'held'
+		            WHEN is_delayed = 1 AND lease_token = 0 AND last_error IS NULL AND due_at > {{now}} THEN 'delayed'
+		            ELSE 'pending' END,
+		       biz_type, message_id, topic, msg_key, attempts, substr(last_error, 1, ?), {{millis "created_at"}}, {{millis "due_at"}}
+		FROM {{table}} WHERE biz_id = ? ORDER BY id LIMIT ?`)
+	return sql
+}
+
+// OutboxStats has the fields of outbox.Stats.
+type OutboxStats struct {
+	Pending, Delayed, Parked int64
+	OldestDue                time.Duration
+}
+
+// Stats reads the whole table once.
+func (t *Outbox) Stats(ctx context.Context) (OutboxStats, error) {
+	var s OutboxStats
+	var all, oldest int64
+	err := dbconn.QueryRow(ctx, t.db.Pool(), t.reportSQL.stats, nil, &all, &s.Delayed, &s.Parked, &oldest)
+	s.Pending, s.OldestDue = all-s.Delayed-s.Parked, time.Duration(max(oldest, 0))*time.Millisecond
+	return s, err
+}
+
+// PublishError returns the last error of the first row that the relay still tries, or "".
+func (t *Outbox) PublishError(ctx context.Context) (cause string, err error) {
+	err = t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error { return scan(dbconn.Text(&cause)) }, t.reportSQL.firstError, maxErrorBytes)
+	return cause, err
+}
+
+// OutboxTrace is what a trace shows of a row.
+type OutboxTrace struct {
+	ID int64
+	// State is "pending", "delayed", "held" or "parked".
+	State                                         string
+	BizType, MessageID, Topic, OrderingKey, Error string
+	Attempts                                      int64
+	// CreatedAt and DueAt are in UTC.
+	CreatedAt, DueAt time.Time
+}
+
+// Trace returns up to limit rows that have the bizId, by id.
+func (t *Outbox) Trace(ctx context.Context, bizID string, limit int) ([]OutboxTrace, error) {
+	var rows []OutboxTrace
+	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
+		var r OutboxTrace
+		var createdAt, dueAt int64
+		err := scan(&r.ID, &r.State, dbconn.Text(&r.BizType), dbconn.Text(&r.MessageID), dbconn.Text(&r.Topic), dbconn.Text(&r.OrderingKey),
+			&r.Attempts, dbconn.Text(&r.Error), &createdAt, &dueAt)
+		r.CreatedAt, r.DueAt = time.UnixMilli(createdAt).UTC(), time.UnixMilli(dueAt).UTC()
+		rows = append(rows, r)
+		return err
+	}, t.reportSQL.trace, maxErrorBytes, []byte(bizID), limit)
+	return rows, err
+}
