@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -28,13 +29,17 @@ import (
 // transaction or makes one wait, and a paused relay holds no lock.
 //
 // This file has every statement that writes or reads a whole row, so a new column
-// goes here. The other files are in the order in which a row meets them:
+// goes here. It also has what a person does to parked rows.
+// The other files are in the order in which a row meets them:
 //
 //	outbox_notify.go  tells other processes that rows were added
 //	outbox_search.go  finds the rows that may be published, within the bounds of outbox_floor.go
 //	outbox_lease.go   leases them, and records what became of them
 //	outbox_report.go  counts and traces rows for a person
 type Outbox struct {
+	// Parked reads the rows that the relay gave up on.
+	Parked *KeptMessages
+
 	db     *database.DB
 	name   string
 	render func(text string) string
@@ -60,6 +65,7 @@ func newOutbox(db *database.DB) *Outbox {
 	render := renderer(db, t.name)
 	t.render = func(text string) string { return render(outboxStates.Replace(text)) }
 	t.rowSQL, t.leaseSQL, t.reportSQL = newOutboxRowSQL(t.render), newOutboxLeaseSQL(t.render), newOutboxReportSQL(t.render)
+	t.Parked = newParkedRows(db, t.render)
 	return t
 }
 
@@ -103,7 +109,7 @@ func (r *OutboxRow) dest() []any {
 
 type outboxRowSQL struct {
 	insert, undelayedValues, delayedValues string
-	leased, all                            string
+	leased, all, retry, discard            string
 }
 
 func newOutboxRowSQL(render func(string) string) (sql outboxRowSQL) {
@@ -117,6 +123,10 @@ func newOutboxRowSQL(render func(string) string) (sql outboxRowSQL) {
 	sql.all = render(`
 		SELECT id, topic, message_id, biz_id, biz_type, msg_key, metadata, payload, attempts
 		FROM {{table}} ORDER BY id`)
+	sql.retry = render(`
+		{{updateByID}} SET state = {{ready}}, attempts = 0, due_at = {{now}} WHERE id IN (...) AND state = {{parked}}`)
+	sql.discard = render(`
+		{{deleteByID}} WHERE id IN (...) AND state = {{parked}}`)
 	return sql
 }
 
@@ -174,6 +184,42 @@ func (t *Outbox) insertChunk(ctx context.Context, tx dbconn.Execer, rows []Outbo
 // All returns every row, by id. It is for the small outbox of a test.
 func (t *Outbox) All(ctx context.Context) ([]OutboxRow, error) {
 	return t.readRows(ctx, 0, t.rowSQL.all)
+}
+
+func newParkedRows(db *database.DB, render func(string) string) *KeptMessages {
+	return &KeptMessages{
+		db: db, source: FromOutbox,
+		names: render(`SELECT id, biz_id FROM {{table}} WHERE state = {{parked}} AND ...`),
+		list: render(`
+			SELECT id, biz_type, biz_id, msg_key, substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?),
+			       substr(payload, 1, ?), length(payload), substr(last_error, 1, ?), attempts, {{millis "due_at"}}
+			FROM {{table}} WHERE state = {{parked}} AND ... LIMIT ?`),
+		scan: func(scan dbconn.Scan, k *Kept) error {
+			var parkedAt int64
+			err := scan(&k.Ref.ID, dbconn.Text(&k.Key.BizType), dbconn.Text(&k.Key.BizID), dbconn.Text(&k.OrderingKey), dbconn.Text(&k.Topic),
+				&k.Content.MessageID, &k.Content.Metadata, &k.Content.Payload, &k.PayloadBytes, dbconn.Text(&k.Error), &k.Attempts, &parkedAt)
+			k.ParkedAt = time.UnixMilli(parkedAt).UTC()
+			return err
+		},
+	}
+}
+
+// ParkedRow returns the row that [Outbox.Parked] read as k.
+func ParkedRow(k *Kept) OutboxRow {
+	return OutboxRow{
+		ID: k.Ref.ID, Topic: k.Topic, MessageID: string(k.Content.MessageID), BizID: k.Key.BizID, BizType: k.Key.BizType,
+		OrderingKey: k.OrderingKey, Metadata: k.Content.Metadata, Payload: k.Content.Payload, Attempts: k.Attempts,
+	}
+}
+
+// Retry makes a parked row ready, with all its attempts, or returns [ErrNotFound].
+func (t *Outbox) Retry(ctx context.Context, id int64) error {
+	return found(t.changeRows(ctx, t.rowSQL.retry, []int64{id}))
+}
+
+// Discard removes a parked row, or returns [ErrNotFound].
+func (t *Outbox) Discard(ctx context.Context, id int64) error {
+	return found(t.changeRows(ctx, t.rowSQL.discard, []int64{id}))
 }
 
 // readRows runs a statement that selects whole rows, of which about expected will come.
