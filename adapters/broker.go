@@ -23,7 +23,7 @@ type Broker struct {
 	conn driver.Conn
 
 	subscriptions *lifetime
-	calls         *lifetime
+	requests      *lifetime
 	// aborted ends the calls that outlast the close timeout.
 	aborted context.Context
 	abort   context.CancelFunc
@@ -37,7 +37,7 @@ func init() {
 }
 
 func newBroker(cfg Config, conn driver.Conn) *Broker {
-	b := &Broker{cfg: cfg, conn: conn, subscriptions: newLifetime(), calls: newLifetime()}
+	b := &Broker{cfg: cfg, conn: conn, subscriptions: newLifetime(), requests: newLifetime()}
 	b.aborted, b.abort = context.WithCancel(context.Background())
 	return b
 }
@@ -84,7 +84,7 @@ func (b *Broker) Close() error {
 		// Handlers that are finishing may still publish.
 		b.subscriptions.end()
 		timer := time.AfterFunc(b.cfg.CloseTimeout, b.abort)
-		b.calls.end()
+		b.requests.end()
 		timer.Stop()
 		b.abort()
 		if err := b.conn.Close(); err != nil {
@@ -96,10 +96,10 @@ func (b *Broker) Close() error {
 
 // call runs one request to the broker, under the publish timeout.
 func (b *Broker) call(ctx context.Context, request func(context.Context) error) error {
-	if !b.calls.enter() {
+	if !b.requests.enter() {
 		return errClosed
 	}
-	defer b.calls.leave()
+	defer b.requests.leave()
 	ctx, cancel := context.WithTimeout(ctx, b.cfg.PublishTimeout)
 	defer cancel()
 	defer context.AfterFunc(b.aborted, cancel)()

@@ -26,10 +26,10 @@ const (
 	maxRetryDelay   = 10 * time.Second
 )
 
-// claim handles one partition in batches. Any error ends the session, and the
+// readPartition handles one partition in batches. Any error ends the session, and the
 // next one reads again from the committed offsets, whichever way a doubtful
 // commit went.
-func (p *processing) claim(session sarama.ConsumerGroupSession, from *partition) error {
+func (p *processing) readPartition(session sarama.ConsumerGroupSession, from *partition) error {
 	ctx := session.Context()
 	for {
 		first, ok := from.next(ctx.Done())

@@ -64,8 +64,8 @@ func (d *dialer) Dial(network, addr string) (net.Conn, error) {
 		return nil, context.Cause(responsive)
 	}
 	ctx, end := context.WithCancel(d.alive)
-	unlink := context.AfterFunc(responsive, end)
-	s := &socket{received: &d.received, suspect: suspect, end: func() { unlink(); end() }}
+	detach := context.AfterFunc(responsive, end)
+	s := &socket{received: &d.received, suspect: suspect, end: func() { detach(); end() }}
 
 	answered := s.await()
 	conn, err := d.dial(ctx, network, addr)

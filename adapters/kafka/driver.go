@@ -61,7 +61,7 @@ type conn struct {
 	ready sync.Map
 	// batching sends what it can in one batch. solo sends one record per batch,
 	// to learn which record of a refused batch was at fault.
-	batching, solo *producerSlot
+	batching, solo *lazyProducer
 }
 
 func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) {
@@ -75,8 +75,8 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 	}
 	return &conn{
 		cfg:      cfg,
-		batching: newProducerSlot(cfg, func(*sarama.Config) {}),
-		solo:     newProducerSlot(cfg, oneRecordPerBatch),
+		batching: newLazyProducer(cfg, func(*sarama.Config) {}),
+		solo:     newLazyProducer(cfg, oneRecordPerBatch),
 	}, nil
 }
 

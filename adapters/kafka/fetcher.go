@@ -23,7 +23,7 @@ const (
 type cursor struct {
 	position
 
-	// checked means that the position holds in the log of the leader of
+	// checked means that the position is valid in the log of the leader of
 	// leaderEpoch. Fetches name that epoch, so a later leader refuses them.
 	checked     bool
 	leaderEpoch int32
@@ -55,7 +55,7 @@ type fetcher struct {
 
 // newFetcher makes a fetcher whose connection closes when ctx ends.
 func newFetcher(ctx context.Context, r *reader, addr string) *fetcher {
-	own := r.member.link.dialer.until(ctx, r.member.conn.cfg.nodes)
+	own := r.member.client.dialer.until(ctx, r.member.conn.cfg.nodes)
 	return &fetcher{
 		reader: r, leader: leader{broker: sarama.NewBroker(addr), sc: own.sc, topic: r.member.topic},
 		received: &own.received, wake: make(chan struct{}, 1), maxBytes: 1,

@@ -9,16 +9,16 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// claimFunc handles one partition until the session's context ends. If it
+// partitionFunc handles one partition until the session's context ends. If it
 // returns earlier, that ends the session.
-type claimFunc func(sarama.ConsumerGroupSession, *partition) error
+type partitionFunc func(sarama.ConsumerGroupSession, *partition) error
 
 // generation implements [sarama.ConsumerGroupHandler] for one session of a
 // member. sarama joins, sends heartbeats and commits, and a [reader] fetches.
 type generation struct {
-	member *member
-	claim  claimFunc
-	end    context.CancelFunc
+	member        *member
+	readPartition partitionFunc
+	end           context.CancelFunc
 
 	work     sync.WaitGroup
 	failOnce sync.Once
@@ -55,11 +55,11 @@ func (g *generation) ConsumeClaim(sarama.ConsumerGroupSession, sarama.ConsumerGr
 }
 
 func (g *generation) Setup(session sarama.ConsumerGroupSession) error {
-	claimed := session.Claims()[g.member.topic]
-	if len(claimed) == 0 {
+	assigned := session.Claims()[g.member.topic]
+	if len(assigned) == 0 {
 		return nil
 	}
-	positions, err := g.member.committed(claimed)
+	positions, err := g.member.committed(assigned)
 	if err != nil {
 		return fmt.Errorf("read the group's offsets: %w", err)
 	}
@@ -68,7 +68,7 @@ func (g *generation) Setup(session sarama.ConsumerGroupSession) error {
 	for _, p := range r.partitions {
 		g.work.Go(func() {
 			defer g.end()
-			if err := g.claim(session, p); err != nil {
+			if err := g.readPartition(session, p); err != nil {
 				g.failOnce.Do(func() { g.failure = err })
 			}
 		})
@@ -76,7 +76,7 @@ func (g *generation) Setup(session sarama.ConsumerGroupSession) error {
 	return nil
 }
 
-// Cleanup holds back sarama's last commit, and the next owner, until every claim has returned.
+// Cleanup holds back sarama's last commit, and the next owner, until every call of readPartition has returned.
 func (g *generation) Cleanup(sarama.ConsumerGroupSession) error {
 	g.work.Wait()
 	return nil

@@ -21,12 +21,12 @@ const (
 
 // member is one member of a consumer group, on one topic.
 type member struct {
-	conn  *conn
-	topic string
-	name  string // of the group
-	link  *link
-	group sarama.ConsumerGroup
-	log   *slog.Logger
+	conn   *conn
+	topic  string
+	name   string // of the group
+	client *client
+	group  sarama.ConsumerGroup
+	log    *slog.Logger
 
 	mu     sync.Mutex
 	warned time.Time
@@ -38,11 +38,11 @@ func (c *conn) newMember(ctx context.Context, topic, group string, adjust func(*
 		return nil, err
 	}
 	var err error
-	if m.link, err = c.cfg.newLink(adjust); err != nil {
+	if m.client, err = c.cfg.newClient(adjust); err != nil {
 		return nil, err
 	}
-	if m.group, err = sarama.NewConsumerGroupFromClient(group, unreadable{m.link.Client}); err != nil {
-		m.link.close()
+	if m.group, err = sarama.NewConsumerGroupFromClient(group, unreadable{m.client.Client}); err != nil {
+		m.client.close()
 		return nil, err
 	}
 	return m, nil
@@ -70,7 +70,7 @@ func (m *member) run(ctx context.Context, session func() error, observe func(err
 		}
 	})
 	defer reporting.Wait()
-	defer m.link.close()
+	defer m.client.close()
 
 	for delay := minRejoinDelay; ctx.Err() == nil; {
 		start := time.Now()
@@ -92,16 +92,16 @@ func (m *member) run(ctx context.Context, session func() error, observe func(err
 	return m.group.Close()
 }
 
-// consume takes part in one generation of the group. It calls claim for each
+// consume takes part in one generation of the group. It calls readPartition for each
 // assigned partition, and ends as soon as one of those calls returns.
-func (m *member) consume(ctx context.Context, claim claimFunc) error {
+func (m *member) consume(ctx context.Context, readPartition partitionFunc) error {
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	g := &generation{member: m, claim: claim, end: end}
+	g := &generation{member: m, readPartition: readPartition, end: end}
 	if err := m.group.Consume(ctx, []string{m.topic}, g); err != nil {
 		if ctx.Err() == nil {
 			// sarama would go on dialling a coordinator that does not answer.
-			_ = m.link.RefreshCoordinator(m.name)
+			_ = m.client.RefreshCoordinator(m.name)
 		}
 		return err
 	}
@@ -110,11 +110,11 @@ func (m *member) consume(ctx context.Context, claim claimFunc) error {
 
 // committed returns the group's positions. sarama has just read them too, but does not show them.
 func (m *member) committed(partitions []int32) (map[int32]position, error) {
-	coordinator, err := m.link.Coordinator(m.name)
+	coordinator, err := m.client.Coordinator(m.name)
 	if err != nil {
 		return nil, err
 	}
-	sc := m.link.Config()
+	sc := m.client.Config()
 	request := sarama.NewOffsetFetchRequest(sc.Version, m.name, map[string][]int32{m.topic: partitions})
 	// It refuses while a transaction is about to move an offset.
 	request.RequireStable = sc.Consumer.IsolationLevel == sarama.ReadCommitted && request.Version >= 7

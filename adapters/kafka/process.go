@@ -129,14 +129,14 @@ func (c *conn) process(parent context.Context, p Processor) error {
 			if err := tx.prepare(ctx); err != nil {
 				return err
 			}
-			return m.consume(ctx, run.claim)
+			return m.consume(ctx, run.readPartition)
 		}, run.stopIfFatal)
 		tx.finish()
 	}()
 
 	<-ctx.Done()
 	overdue := time.AfterFunc(c.cfg.CloseTimeout, func() {
-		m.link.cut()
+		m.client.cut()
 		tx.cut()
 	})
 	defer overdue.Stop()

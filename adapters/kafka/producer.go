@@ -13,7 +13,7 @@ import (
 type producer struct {
 	sarama.AsyncProducer
 
-	link     *link
+	client   *client
 	relaying sync.WaitGroup
 	// broken is set by a failure that leaves sarama in a bad way: a circuit
 	// breaker that stays open for ten seconds, or a backlog of doomed records.
@@ -27,23 +27,23 @@ type result struct {
 }
 
 func (c *config) newProducer(ctx context.Context, adjust func(*sarama.Config)) (*producer, error) {
-	l, err := c.newLink(adjust)
+	cl, err := c.newClient(adjust)
 	if err != nil {
 		return nil, err
 	}
 	// A cluster that replaces this one may give our producer id to someone else,
 	// and would then confirm our records as repeats of theirs, without storing them.
-	l.stayInOneCluster()
-	p := &producer{link: l}
-	err = l.during(ctx, func() (err error) {
+	cl.stayInOneCluster()
+	p := &producer{client: cl}
+	err = cl.during(ctx, func() (err error) {
 		// Without a list of live brokers, sarama would ask only the first address for an id.
-		if _, err = l.Controller(); err == nil {
-			p.AsyncProducer, err = sarama.NewAsyncProducerFromClient(l.Client)
+		if _, err = cl.Controller(); err == nil {
+			p.AsyncProducer, err = sarama.NewAsyncProducerFromClient(cl.Client)
 		}
 		return err
 	})
 	if p.AsyncProducer == nil {
-		l.close()
+		cl.close()
 		return nil, err
 	}
 	p.relaying.Go(func() {
@@ -109,8 +109,8 @@ func (p *producer) send(ctx context.Context, recs []*sarama.ProducerMessage) (re
 
 // close fails what is still unanswered. No send may be running.
 func (p *producer) close() {
-	p.link.cut()
+	p.client.cut()
 	p.AsyncClose()
 	p.relaying.Wait()
-	p.link.close()
+	p.client.close()
 }

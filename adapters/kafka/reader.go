@@ -87,7 +87,7 @@ func (r record) size() int {
 
 func newReader(m *member, positions map[int32]position, restart func()) *reader {
 	r := &reader{
-		member: m, sc: m.link.Config(), restart: restart,
+		member: m, sc: m.client.Config(), restart: restart,
 		unplaced: make(chan struct{}, 1), fetchers: map[string]*fetcher{},
 	}
 	for id, at := range positions {
@@ -111,7 +111,7 @@ func (r *reader) run(ctx context.Context) {
 		if !backoff.Sleep(ctx, r.sc.Consumer.Retry.Backoff) {
 			return
 		}
-		if err := r.member.link.RefreshMetadata(r.member.topic); err != nil && ctx.Err() == nil {
+		if err := r.member.client.RefreshMetadata(r.member.topic); err != nil && ctx.Err() == nil {
 			r.member.warn(err)
 		}
 	}
@@ -119,14 +119,14 @@ func (r *reader) run(ctx context.Context) {
 
 // place gives each partition that has no fetcher to that of its leader, and returns the new fetchers.
 func (r *reader) place(ctx context.Context) (fresh []*fetcher) {
-	link, topic := r.member.link, r.member.topic
-	r.member.conn.cfg.nodes.sawNodes(len(link.Brokers()))
+	client, topic := r.member.client, r.member.topic
+	r.member.conn.cfg.nodes.sawNodes(len(client.Brokers()))
 	// Asking for a leader that is missing would cost a refresh each time.
-	led, _ := link.WritablePartitions(topic)
+	led, _ := client.WritablePartitions(topic)
 	leaders := map[int32]string{}
 	for _, p := range r.partitions {
 		if _, ok := slices.BinarySearch(led, p.id); ok {
-			if leader, err := link.Leader(topic, p.id); err == nil {
+			if leader, err := client.Leader(topic, p.id); err == nil {
 				leaders[p.id] = leader.Addr()
 			}
 		}

@@ -14,14 +14,14 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 	if err != nil {
 		return nil, err
 	}
-	claim := func(session sarama.ConsumerGroupSession, p *partition) error {
+	readPartition := func(session sarama.ConsumerGroupSession, p *partition) error {
 		feed(win, session, topic, p)
 		return nil
 	}
 	done := make(chan error, 1)
-	go func() { done <- m.run(ctx, func() error { return m.consume(ctx, claim) }, func(error) {}) }()
+	go func() { done <- m.run(ctx, func() error { return m.consume(ctx, readPartition) }, func(error) {}) }()
 	return func() error {
-		defer time.AfterFunc(c.cfg.CloseTimeout, m.link.cut).Stop()
+		defer time.AfterFunc(c.cfg.CloseTimeout, m.client.cut).Stop()
 		return <-done
 	}, nil
 }

@@ -90,17 +90,17 @@ func describeTopic(admin sarama.ClusterAdmin, topic string) (led bool, err error
 // withAdmin runs call on a connection of its own. Such calls are rare, and
 // this way none waits behind a batch or inherits a dead socket.
 func (c *config) withAdmin(ctx context.Context, call func(sarama.ClusterAdmin) error) error {
-	l, err := c.newLink(func(sc *sarama.Config) { sc.Metadata.Retry.Max = 0 })
+	cl, err := c.newClient(func(sc *sarama.Config) { sc.Metadata.Retry.Max = 0 })
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	return l.during(ctx, func() error {
-		admin, err := sarama.NewClusterAdminFromClient(l.Client)
+	defer cl.close()
+	return cl.during(ctx, func() error {
+		admin, err := sarama.NewClusterAdminFromClient(cl.Client)
 		if err != nil {
 			return err
 		}
-		c.nodes.sawNodes(len(l.Brokers()))
+		c.nodes.sawNodes(len(cl.Brokers()))
 		return call(admin)
 	})
 }

@@ -17,7 +17,7 @@ type transactor struct {
 
 	producer atomic.Pointer[producer]
 	mu       sync.Mutex
-	// failed holds from a failed commit until prepare has cleared up after it.
+	// failed is set from a failed commit until prepare has cleared up after it.
 	failed error
 	// memberID is what the group called this instance at the last commit.
 	memberID string
@@ -98,7 +98,7 @@ func (t *transactor) commit(session sarama.ConsumerGroupSession, from *partition
 func (t *transactor) transact(session sarama.ConsumerGroupSession, from *partition, b batch) error {
 	p := t.producer.Load()
 	// By then the broker aborts the transaction, while sarama's retries could go on for many minutes.
-	defer time.AfterFunc(p.link.Config().Producer.Transaction.Timeout, p.link.cut).Stop()
+	defer time.AfterFunc(p.client.Config().Producer.Transaction.Timeout, p.client.cut).Stop()
 	if err := p.BeginTxn(); err != nil {
 		return fmt.Errorf("begin a transaction: %w", err)
 	}
@@ -145,7 +145,7 @@ func (t *transactor) finish() {
 // cut makes a commit under way fail.
 func (t *transactor) cut() {
 	if p := t.producer.Load(); p != nil {
-		p.link.cut()
+		p.client.cut()
 	}
 }
 

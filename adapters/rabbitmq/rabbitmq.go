@@ -80,7 +80,7 @@ type conn struct {
 
 	// During an alarm the broker stops reading a connection that publishes. Acks
 	// must get through, since they are what ends the alarm, so they have their own.
-	publishing, consuming *link
+	publishing, consuming *connector
 	// silentTopics has each topic whose last publish the broker did not answer.
 	silentTopics sync.Map
 	// background counts the client calls that their callers may have abandoned.
@@ -106,7 +106,7 @@ func open(ctx context.Context, s driver.Settings, opts options) (driver.Conn, er
 		return nil, err
 	}
 	client := *c.publishConfig.Connection.AmqpConfig
-	c.publishing, c.consuming = newLink(s, client, "publish"), newLink(s, client, "consume")
+	c.publishing, c.consuming = newConnector(s, client, "publish"), newConnector(s, client, "consume")
 
 	if _, err := c.consuming.get(ctx); err != nil {
 		if refused(err) {

@@ -53,14 +53,14 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 
 // declareGroup creates what a group lacks, and returns r with the settings that its queue has.
 func (c *conn) declareGroup(s *session, r route) (route, error) {
-	linked, err := r.declareExchange(s)
+	bound, err := r.declareExchange(s)
 	if err != nil {
 		return r, err
 	}
 	if r, err = c.declareQueue(s, r); err != nil {
 		return r, err
 	}
-	err = r.joinGroups(s, linked)
+	err = r.joinGroups(s, bound)
 	if hasCode(err, amqp091.AccessRefused) || hasCode(err, amqp091.PreconditionFailed) {
 		c.settings.Logger.Warn("cannot bind a RabbitMQ queue to its topic's groups exchange, so it would miss messages if the topic's exchange were deleted",
 			"queue", r.queue, "exchange", r.groupsExchange(), "error", err)
@@ -77,14 +77,14 @@ func (c *conn) declareGroup(s *session, r route) (route, error) {
 
 // rebind restores the exchanges and bindings of a group that was declared.
 func (r route) rebind(s *session) error {
-	linked, err := r.declareExchange(s)
+	bound, err := r.declareExchange(s)
 	if err == nil {
 		err = r.build(s)
 	}
 	if err != nil {
 		return err
 	}
-	if err := r.joinGroups(s, linked); !hasCode(err, amqp091.AccessRefused) { // declareGroup has said so
+	if err := r.joinGroups(s, bound); !hasCode(err, amqp091.AccessRefused) { // declareGroup has said so
 		return err
 	}
 	return nil
@@ -107,7 +107,7 @@ func (r route) groupsExchange() string {
 
 // declareExchange declares the topic's exchange, and reports whether it found a
 // groups exchange and bound it. That must come before any single queue is bound.
-func (r route) declareExchange(s *session) (linked bool, err error) {
+func (r route) declareExchange(s *session) (bound bool, err error) {
 	if r.exchange == "" {
 		return false, nil
 	}
@@ -115,20 +115,20 @@ func (r route) declareExchange(s *session) (linked bool, err error) {
 	switch {
 	case hasCode(err, amqp091.PreconditionFailed):
 		// The groups that exist should get all that they can from it meanwhile.
-		_ = r.linkGroups(s, r.routingKey, "#")
+		_ = r.bindGroupsExchange(s, r.routingKey, "#")
 		return false, fmt.Errorf("the exchange %q exists with other settings: delete it, or give the same ones in rabbitmq.WithConfig: %w", r.exchange, err)
 	case err != nil:
 		return false, err
 	}
-	err = r.linkGroups(s, r.routingKey)
+	err = r.bindGroupsExchange(s, r.routingKey)
 	if hasCode(err, amqp091.NotFound) || hasCode(err, amqp091.AccessRefused) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// linkGroups binds the groups exchange to the topic's exchange.
-func (r route) linkGroups(s *session, keys ...string) error {
+// bindGroupsExchange binds the groups exchange to the topic's exchange.
+func (r route) bindGroupsExchange(s *session, keys ...string) error {
 	if r.groupsExchange() == "" {
 		return nil
 	}
@@ -141,16 +141,16 @@ func (r route) linkGroups(s *session, keys ...string) error {
 }
 
 // joinGroups binds the queue to the groups exchange, which the broker deletes with its last queue.
-func (r route) joinGroups(s *session, linked bool) error {
+func (r route) joinGroups(s *session, bound bool) error {
 	second := r
 	if second.exchange = r.groupsExchange(); second.exchange == "" {
 		return nil
 	}
 	second.cfg.Exchange = innerExchange(r.cfg.Exchange)
-	if err := second.build(s); err != nil || linked {
+	if err := second.build(s); err != nil || bound {
 		return err
 	}
-	return r.linkGroups(s, r.routingKey)
+	return r.bindGroupsExchange(s, r.routingKey)
 }
 
 // innerExchange is the settings of an exchange that only the broker publishes to.

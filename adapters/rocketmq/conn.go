@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/backoff"
@@ -20,8 +19,6 @@ type conn struct {
 	routes   routeCache
 	selector selector
 	sender   *sender
-	// homes holds the Masters of each topic's latest route.
-	homes sync.Map
 }
 
 func open(ctx context.Context, cfg config) (*conn, error) {

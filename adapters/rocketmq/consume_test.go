@@ -165,7 +165,7 @@ func TestFiftyStartsAndClosesUnderLoad(t *testing.T) {
 }
 
 // The lock outlives its owner by a minute, and is renewed here for as long as the
-// test runs, so a claim that waited for it would never start.
+// test runs, so a reader that waited for it would never start.
 func TestADeadOwnersLockIsNotWaitedOut(t *testing.T) {
 	t.Parallel()
 	broker := target(t).Open(t, with("queues", "2"))

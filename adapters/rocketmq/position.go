@@ -48,53 +48,53 @@ func fingerprintOf(msgs []remoting.Message, offset int64) fingerprint {
 
 // advance returns the next messages and the position after them. If the queue is
 // not the one that was being read, it asks for a restart, which ends ctx.
-func (c *claim) advance(ctx context.Context, addr string, at position) ([]remoting.Message, position, error) {
+func (r *queueReader) advance(ctx context.Context, addr string, at position) ([]remoting.Message, position, error) {
 	unsettled := position{offset: at.offset, before: at.before}
 	from := at.offset
 	if at.overlap {
 		from--
 	}
-	batch, err := c.pull(ctx, addr, from, at.settled)
+	batch, err := r.pull(ctx, addr, from, at.settled)
 	if err != nil {
 		return nil, unsettled, err
 	}
 	if batch.Outside && at.offset > batch.End {
-		c.rewind(at, batch)
+		r.rewind(at, batch)
 		return nil, unsettled, errRestart
 	}
 
 	next := position{offset: max(batch.Next, at.offset), settled: true, overlap: batch.Next < batch.End && len(batch.Messages) > 1}
-	if next.before, err = c.fingerprintAt(ctx, addr, next.offset-1, batch); err != nil {
+	if next.before, err = r.fingerprintAt(ctx, addr, next.offset-1, batch); err != nil {
 		return nil, unsettled, err
 	}
 	// This comes last, so that it vouches for all that was read above.
 	found := next.before
 	if next.offset > at.offset {
-		if found, err = c.fingerprintAt(ctx, addr, at.offset-1, batch); err != nil {
+		if found, err = r.fingerprintAt(ctx, addr, at.offset-1, batch); err != nil {
 			return nil, unsettled, err
 		}
 	}
 	if at.before.differs(found) {
-		c.rewind(at, batch)
+		r.rewind(at, batch)
 		return nil, unsettled, errRestart
 	}
 
 	// A new group starts at 0, which may have expired long ago.
 	if batch.Outside && at.offset != 0 && next.offset > at.offset {
-		c.log.Warn("rocketmq: messages expired before the group read them", "from", at.offset, "to", next.offset)
+		r.log.Warn("rocketmq: messages expired before the group read them", "from", at.offset, "to", next.offset)
 	}
 	return slices.DeleteFunc(batch.Messages, func(msg remoting.Message) bool { return msg.QueueOffset < at.offset }), next, nil
 }
 
 // checkEarlierReading is for a queue that this member has read before. A broker that
-// is down leaves the route, which ends the claim, and it may return with a lost tail.
-func (c *claim) checkEarlierReading(ctx context.Context, addr string) error {
-	if c.at.offset == 0 {
+// is down leaves the route, which ends the reader, and it may return with a lost tail.
+func (r *queueReader) checkEarlierReading(ctx context.Context, addr string) error {
+	if r.at.offset == 0 {
 		return nil
 	}
-	batch, err := c.peek(ctx, addr, c.at.offset-1)
-	if err == nil && (batch.End < c.at.offset || c.at.before.differs(fingerprintOf(batch.Messages, c.at.offset-1))) {
-		c.rewind(c.at, batch)
+	batch, err := r.peek(ctx, addr, r.at.offset-1)
+	if err == nil && (batch.End < r.at.offset || r.at.before.differs(fingerprintOf(batch.Messages, r.at.offset-1))) {
+		r.rewind(r.at, batch)
 	}
 	if errors.Is(err, errRestart) {
 		return nil
@@ -103,32 +103,32 @@ func (c *claim) checkEarlierReading(ctx context.Context, addr string) error {
 }
 
 // fingerprintAt asks the broker only for a message that the latest pull did not bring.
-func (c *claim) fingerprintAt(ctx context.Context, addr string, offset int64, pulled remoting.Batch) (fingerprint, error) {
+func (r *queueReader) fingerprintAt(ctx context.Context, addr string, offset int64, pulled remoting.Batch) (fingerprint, error) {
 	if f := fingerprintOf(pulled.Messages, offset); f != (fingerprint{}) || offset < 0 {
 		return f, nil
 	}
-	batch, err := c.peek(ctx, addr, offset)
+	batch, err := r.peek(ctx, addr, offset)
 	return fingerprintOf(batch.Messages, offset), err
 }
 
 // rewind goes to the oldest message, since nothing says where the new ones begin.
-func (c *claim) rewind(at position, batch remoting.Batch) {
-	c.log.Warn("rocketmq: the queue has lost messages or was made again; reading it again from the oldest",
+func (r *queueReader) rewind(at position, batch remoting.Batch) {
+	r.log.Warn("rocketmq: the queue has lost messages or was made again; reading it again from the oldest",
 		"offset", at.offset, "oldest", batch.Oldest, "end", batch.End)
-	c.restart.at(batch.Oldest)
+	r.restart.at(batch.Oldest)
 }
 
 // reset obeys an operator. The messages in flight are let go, even when the new
 // offset is ahead of them: to get past one of them is the usual reason.
-func (c *claim) reset(offset int64) {
-	c.log.Warn("rocketmq: an operator has reset the group's offset", "to", offset)
-	c.restart.at(offset)
+func (r *queueReader) reset(offset int64) {
+	r.log.Warn("rocketmq: an operator has reset the group's offset", "to", offset)
+	r.restart.at(offset)
 }
 
 // errRestart ends a step of reading that has asked for a restart.
 var errRestart = errors.New("the queue is to be read from another offset")
 
-// restart ends a claim's reading, and holds the offset at which the next begins.
+// restart interrupts a queueReader, and holds the offset from which it reads again.
 type restart struct {
 	mu        sync.Mutex
 	asked     bool

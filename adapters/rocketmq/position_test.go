@@ -92,7 +92,7 @@ func TestATopicThatIsMadeAgainUnderABacklogIsReadFromItsStart(t *testing.T) {
 	assert.ElementsMatch(t, sent, got)
 }
 
-// A broker that is down leaves the route, so its queues are let go and claimed again.
+// A broker that is down leaves the route, so its queues are let go and taken up again.
 func TestAQueueThatReturnsWithOtherMessagesIsReadFromItsStart(t *testing.T) {
 	t.Parallel()
 	var log logs

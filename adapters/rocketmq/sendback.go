@@ -20,37 +20,37 @@ const sendBackTries = 4
 
 // sendBack reports whether the broker has taken a copy of the message for a retry.
 // A broker that is being drained refuses for as long as it has messages to be read.
-func (c *claim) sendBack(ctx context.Context, stored remoting.Message) bool {
+func (r *queueReader) sendBack(ctx context.Context, stored remoting.Message) bool {
 	var err error
 	for try := 1; try <= sendBackTries; try++ {
-		if err = c.onMaster(func(addr string) error { return c.trySendBack(ctx, addr, stored) }); err == nil {
-			c.sendBackFailing.Store(false)
+		if err = r.onMaster(func(addr string) error { return r.trySendBack(ctx, addr, stored) }); err == nil {
+			r.sendBackFailing.Store(false)
 			return true
 		}
 		if !backoff.Sleep(ctx, backoff.Delay(try, firstRetryDelay, maxRetryDelay)) {
 			return false
 		}
 	}
-	if !c.sendBackFailing.Swap(true) {
-		c.log.Warn("rocketmq: cannot send a message back to the broker; retrying it in this process", "error", err)
+	if !r.sendBackFailing.Swap(true) {
+		r.log.Warn("rocketmq: cannot send a message back to the broker; retrying it in this process", "error", err)
 	}
 	return false
 }
 
-func (c *claim) trySendBack(ctx context.Context, addr string, stored remoting.Message) error {
-	client, group := c.sub.client, c.sub.member.Group
+func (r *queueReader) trySendBack(ctx context.Context, addr string, stored remoting.Message) error {
+	client, group := r.sub.client, r.sub.member.Group
 	// For a group with no retry queue, the broker reports success and drops the message.
 	disabled, err := client.RetriesDisabled(ctx, addr, group)
 	if err != nil {
 		return err
 	}
-	onBroker := func(q remoting.Queue) bool { return q.BrokerName == c.queue.BrokerName }
-	if disabled || !slices.ContainsFunc(c.sub.view.Load().retry.Readable, onBroker) {
-		return fmt.Errorf("the group has no retry queue on %s", c.queue.BrokerName)
+	onBroker := func(q remoting.Queue) bool { return q.BrokerName == r.queue.BrokerName }
+	if disabled || !slices.ContainsFunc(r.sub.view.Load().retry.Readable, onBroker) {
+		return fmt.Errorf("the group has no retry queue on %s", r.queue.BrokerName)
 	}
 	// The copy must not go where restoreID cannot follow it.
 	if stored.BatchID != "" && !hasOwnUUID(stored) {
-		_, found, err := client.View(ctx, addr, c.queue.Topic, stored.CommitLogOffset)
+		_, found, err := client.View(ctx, addr, r.queue.Topic, stored.CommitLogOffset)
 		if err != nil {
 			return fmt.Errorf("a message of a batch keeps its id only if the user has Get on the topic: %w", err)
 		}
@@ -58,7 +58,7 @@ func (c *claim) trySendBack(ctx context.Context, addr string, stored remoting.Me
 			return errors.New("the broker no longer has the message")
 		}
 	}
-	return client.SendBack(ctx, addr, group, c.queue, stored.MessageExt, c.sub.conn.cfg.maxRetries)
+	return client.SendBack(ctx, addr, group, r.queue, stored.MessageExt, r.sub.conn.cfg.maxRetries)
 }
 
 func hasOwnUUID(stored remoting.Message) bool {
@@ -72,8 +72,8 @@ func hasOwnUUID(stored remoting.Message) bool {
 // and nothing else shows that it came from a batch. But it does say where the
 // original is stored. If that has expired, the id may be one that other messages
 // share, so the message gets none.
-func (c *claim) restoreID(ctx context.Context, stored remoting.Message, msg *message.Message) bool {
-	isCopy := strings.HasPrefix(c.queue.Topic, retryPrefix) || strings.HasPrefix(c.queue.Topic, deadLetterPrefix)
+func (r *queueReader) restoreID(ctx context.Context, stored remoting.Message, msg *message.Message) bool {
+	isCopy := strings.HasPrefix(r.queue.Topic, retryPrefix) || strings.HasPrefix(r.queue.Topic, deadLetterPrefix)
 	id := stored.GetProperty(primitive.PropertyUniqueClientMessageIdKeyIndex)
 	if !isCopy || id == "" || hasOwnUUID(stored) {
 		return true
@@ -82,8 +82,8 @@ func (c *claim) restoreID(ctx context.Context, stored remoting.Message, msg *mes
 	if !located {
 		return true
 	}
-	return c.persist(ctx, "read the original of a retried message", func(addr string) error {
-		original, found, err := c.sub.client.View(ctx, addr, stored.GetProperty(primitive.PropertyRetryTopic), origin)
+	return r.retryUntilDone(ctx, "read the original of a retried message", func(addr string) error {
+		original, found, err := r.sub.client.View(ctx, addr, stored.GetProperty(primitive.PropertyRetryTopic), origin)
 		switch {
 		case remoting.HasCode(err, remoting.CodeNoPermission):
 			// Then trySendBack has let no message of a batch through.

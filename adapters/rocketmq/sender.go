@@ -34,8 +34,8 @@ type nativeProducer interface {
 // 30 seconds after it has moved.
 type sender struct {
 	cfg config
-	// calls must be over before the shutdown, with which they would race.
-	calls sync.WaitGroup
+	// sending counts the sends under way. The shutdown waits for them, because it would race with them.
+	sending sync.WaitGroup
 
 	mu          sync.Mutex
 	producer    nativeProducer
@@ -68,7 +68,7 @@ func (s *sender) send(ctx context.Context, addr string, msgs []*primitive.Messag
 	}
 	done := make(chan outcome, 1)
 	// A write to a broker that has stopped reading ignores ctx.
-	s.calls.Go(func() {
+	s.sending.Go(func() {
 		result, err := p.SendSync(ctx, msgs...)
 		if err == nil && result.Status != primitive.SendOK {
 			err = errors.New("an interceptor did not pass the message on")
@@ -192,7 +192,7 @@ func (s *sender) close() error {
 		return nil
 	}
 	s.client.Close()
-	s.calls.Wait()
+	s.sending.Wait()
 	defer s.stopLogging()
 	return s.producer.Shutdown()
 }

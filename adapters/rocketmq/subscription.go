@@ -21,7 +21,7 @@ import (
 // members does not wait for it: the broker announces that.
 const syncInterval = 5 * time.Second
 
-// subscription is one member of a group. It keeps a claim on each queue in its share.
+// subscription is one member of a group. It runs a reader for each queue in its share.
 type subscription struct {
 	conn   *conn
 	topic  string // as the user named it
@@ -35,8 +35,8 @@ type subscription struct {
 	view   atomic.Pointer[view]
 	tasks  sync.WaitGroup
 
-	// claims has the latest claim on each queue, live or released. Only sync touches it.
-	claims map[remoting.Queue]*claim
+	// readers has the latest reader of each queue, running or stopped. Only sync touches it.
+	readers map[remoting.Queue]*queueReader
 }
 
 // view is the cluster and the group as of the last sync.
@@ -59,8 +59,8 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 			Topics: []string{c.cfg.names.topic(topic), retryPrefix + groupName},
 			Tags:   c.cfg.tags[stream{topic, group}],
 		},
-		wake:   make(chan struct{}, 1),
-		claims: map[remoting.Queue]*claim{},
+		wake:    make(chan struct{}, 1),
+		readers: map[remoting.Queue]*queueReader{},
 	}
 	s.view.Store(&view{})
 	wake := func() { signal(s.wake) }
@@ -90,8 +90,8 @@ func (s *subscription) stop() error {
 	// Closing the connections leaves the group, so it comes after the last commits.
 	s.client.Close()
 	var errs []error
-	for _, c := range s.claims {
-		errs = append(errs, c.err)
+	for _, r := range s.readers {
+		errs = append(errs, r.err)
 	}
 	return errors.Join(errs...)
 }
@@ -115,7 +115,7 @@ func (s *subscription) run(ctx context.Context) {
 	}
 }
 
-// sync brings the claims into line with the group. When it fails they stay as they
+// sync brings the readers into line with the group. When it fails they stay as they
 // are: two readers of a queue cause only repeats.
 func (s *subscription) sync(ctx context.Context) error {
 	s.applyResets()
@@ -130,20 +130,20 @@ func (s *subscription) sync(ctx context.Context) error {
 		allocate(now.main.Readable, now.members, s.member.ID),
 		allocate(now.retry.Readable, now.members, s.member.ID))
 
-	var kept []remoting.Queue
-	for q, c := range s.claims {
+	var reading []remoting.Queue
+	for q, r := range s.readers {
 		if !slices.Contains(share, q) {
-			c.release()
-		} else if !c.released {
-			kept = append(kept, q)
+			r.stop()
+		} else if !r.stopped {
+			reading = append(reading, q)
 		}
 	}
 	for _, q := range share {
-		if !slices.Contains(kept, q) {
-			s.claims[q] = s.startClaim(ctx, q, s.claims[q])
+		if !slices.Contains(reading, q) {
+			s.readers[q] = s.startReader(ctx, q, s.readers[q])
 		}
 	}
-	now.eachMaster(ctx, kept, func(ctx context.Context, addr string, queues []remoting.Queue) error {
+	now.eachMaster(ctx, reading, func(ctx context.Context, addr string, queues []remoting.Queue) error {
 		_, err := s.client.Lock(ctx, addr, s.member, queues...)
 		return err
 	})
@@ -156,8 +156,8 @@ func (s *subscription) applyResets() {
 		value, _ := s.resets.LoadAndDelete(key)
 		q, _ := key.(remoting.Queue)
 		offset, _ := value.(int64)
-		if c := s.claims[q]; c != nil && !c.released {
-			c.reset(offset)
+		if r := s.readers[q]; r != nil && !r.stopped {
+			r.reset(offset)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 func (c *conn) lookUp(ctx context.Context, topic string, create bool) (route remoting.Route, err error) {
 	defer func() {
 		if err == nil && len(route.Masters) > 0 {
-			c.homes.Store(topic, route.Masters)
+			c.routes.update(topic, func(known *knownTopic) { known.masters = route.Masters })
 		}
 	}()
 	route, err = c.admin.Route(ctx, topic)
@@ -67,9 +67,7 @@ func (c *conn) createTopic(ctx context.Context, topic string) error {
 	if err != nil {
 		return err
 	}
-	value, _ := c.homes.Load(topic)
-	homes, _ := value.(map[string]string)
-	for name := range homes {
+	for name := range c.routes.get(topic).masters {
 		if !slices.ContainsFunc(brokers, func(b remoting.Broker) bool { return b.Name == name }) {
 			return fmt.Errorf("its broker %s is down", name)
 		}
@@ -101,13 +99,41 @@ func (c *conn) ensureGroup(ctx context.Context, addr, group string, create bool)
 	return nil
 }
 
-// routeCache keeps the routes of the topics that are published to.
-type routeCache struct{ byTopic sync.Map }
+// routeCache keeps what the name servers have said of each topic.
+type routeCache struct {
+	mu     sync.RWMutex
+	topics map[string]knownTopic
+}
 
-type cachedRoute struct {
-	remoting.Route
-
+type knownTopic struct {
+	// masters are the topic's brokers at the last look-up that found any, whether
+	// a publisher or a subscriber made it.
+	masters map[string]string
+	// route is what publishers use until expires, and after that if no name server
+	// answers. It has a writable queue, or is zero if nothing has been published.
+	route   remoting.Route
 	expires time.Time
+}
+
+func (r *routeCache) get(topic string) knownTopic {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.topics[topic]
+}
+
+func (r *routeCache) update(topic string, change func(*knownTopic)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.topics == nil {
+		r.topics = map[string]knownTopic{}
+	}
+	known := r.topics[topic]
+	change(&known)
+	r.topics[topic] = known
+}
+
+func (r *routeCache) publishBy(topic string, route remoting.Route, expires time.Time) {
+	r.update(topic, func(known *knownTopic) { known.route, known.expires = route, expires })
 }
 
 // sendFailed has the next publish look the route up again.
@@ -115,7 +141,7 @@ func (c *conn) sendFailed(ctx context.Context, topic string, route remoting.Rout
 	if oncemill.IsPermanent(err) {
 		return err
 	}
-	c.routes.byTopic.Store(topic, cachedRoute{Route: route})
+	c.routes.publishBy(topic, route, time.Time{})
 	if c.cfg.AutoCreate && remoting.HasCode(err, remoting.CodeNoTopic) {
 		// A name server that missed the topic's deletion gives its old route for ever.
 		return errors.Join(err, c.createTopic(ctx, topic))
@@ -125,11 +151,11 @@ func (c *conn) sendFailed(ctx context.Context, topic string, route remoting.Rout
 
 // publishRoute returns a route with at least one writable queue.
 func (c *conn) publishRoute(ctx context.Context, topic string) (remoting.Route, error) {
-	value, known := c.routes.byTopic.Load(topic)
-	cached, _ := value.(cachedRoute)
+	cached := c.routes.get(topic)
 	if time.Now().Before(cached.expires) {
-		return cached.Route, nil
+		return cached.route, nil
 	}
+	known := len(cached.route.Writable) > 0
 	if known { // the send needs time too, if no name server answers
 		var cancel context.CancelFunc
 		ctx, cancel = remoting.ShareDeadline(ctx, 2)
@@ -141,10 +167,10 @@ func (c *conn) publishRoute(ctx context.Context, topic string) (remoting.Route, 
 		return route, err
 	case err != nil:
 		// Brokers work on while their name servers are down.
-		route = cached.Route
+		route = cached.route
 	case len(route.Writable) == 0:
 		return route, fmt.Errorf("the topic %s has no writable queue: its masters are down, or its permissions or queue counts forbid it", topic)
 	}
-	c.routes.byTopic.Store(topic, cachedRoute{Route: route, expires: time.Now().Add(routeLifetime)})
+	c.routes.publishBy(topic, route, time.Now().Add(routeLifetime))
 	return route, nil
 }

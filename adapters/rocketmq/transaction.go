@@ -45,9 +45,9 @@ type TxProducer struct {
 	ledger  Ledger
 	checker *checker
 
-	mu     sync.Mutex
-	closed bool
-	calls  sync.WaitGroup
+	mu         sync.Mutex
+	closed     bool
+	publishing sync.WaitGroup
 }
 
 // OpenTxProducer connects to the broker at cfg.URL, and answers the group's
@@ -101,7 +101,7 @@ func (p *TxProducer) publish(ctx context.Context, topic string, msg *message.Mes
 	if !p.enter() {
 		return backoff.Unavailable(errors.New("the producer is closed"))
 	}
-	defer p.calls.Done()
+	defer p.publishing.Done()
 
 	// The id names this attempt, not the business operation. Under a shared id, a
 	// later attempt's commit would publish the half message of one that rolled back.
@@ -183,7 +183,7 @@ func (p *TxProducer) enter() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed {
-		p.calls.Add(1)
+		p.publishing.Add(1)
 	}
 	return !p.closed
 }
@@ -193,7 +193,7 @@ func (p *TxProducer) Close() error {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	p.calls.Wait()
+	p.publishing.Wait()
 	p.checker.stop()
 	return p.broker.Close()
 }

@@ -14,6 +14,9 @@ import (
 
 // A group splits its topic's keys into slots. Each slot has one member at a time
 // and its own acked offset. The count and the hash are part of the stored format.
+//
+// The word comes from the table oncemill_group_slot. These slots have nothing to do
+// with the guard's places for open groups.
 const slotCount = 16
 
 func slotOf(r row) int {
@@ -147,10 +150,10 @@ func (g group) leave(ctx context.Context, member string) error {
 	return g.exec(ctx, `DELETE FROM oncemill_group_member WHERE topic = ? AND group_name = ? AND member_id = ?`, g.key(member))
 }
 
-// update changes those of slots that holder still has, and whose offset is at least
+// update changes those of slots that owner still has, and whose offset is at least
 // floor. The first fences off a member that was replaced while it was paused.
-func (g group) update(ctx context.Context, holder string, slots []int, floor int64, assignments string, values ...any) error {
-	args := slices.Concat(values, g.key(holder, floor))
+func (g group) update(ctx context.Context, owner string, slots []int, floor int64, assignments string, values ...any) error {
+	args := slices.Concat(values, g.key(owner, floor))
 	for _, slot := range slots {
 		args = append(args, slot)
 	}

@@ -57,7 +57,7 @@ func (c *conn) Subscribe(ctx context.Context, topic, name string, win *window.Wi
 // run steps until stopping is closed. Statements end with life, and sessions with subscription.
 func (m *member) run(life, subscription context.Context, stopping <-chan struct{}) error {
 	lease := m.group.conn.cfg.lease
-	trouble := troubleLog{log: m.log, message: "cannot update the consumer group; trying again"}
+	retries := retryLog{log: m.log, message: "cannot update the consumer group; trying again"}
 	for {
 		ctx, cancel := context.WithTimeout(life, lease/2)
 		err := m.step(ctx, subscription)
@@ -65,7 +65,7 @@ func (m *member) run(life, subscription context.Context, stopping <-chan struct{
 			err = cmp.Or(m.recreateGroup(ctx), err)
 		}
 		cancel()
-		trouble.report(err)
+		retries.report(err)
 		wait := stepInterval
 		if err != nil {
 			wait = min(retryDelay, lease/4)
@@ -140,7 +140,7 @@ func (m *member) save(ctx context.Context) error {
 
 func (m *member) rebalance(ctx, subscription context.Context) error {
 	m.settled = false
-	// Slots first: a holder that joined between the two reads must not look dead.
+	// Slots first: an owner that joined between the two reads must not look dead.
 	states, err := m.group.slots(ctx)
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (m *member) rebalance(ctx, subscription context.Context) error {
 	if err != nil {
 		return err
 	}
-	want, have := share(members, m.id), heldBy(states, m.id)
+	want, have := share(members, m.id), ownedBy(states, m.id)
 
 	if m.session != nil {
 		m.settled = slices.Equal(want, m.session.slots) && slices.Equal(want, have) && m.session.agreesWith(states)
@@ -172,7 +172,7 @@ func (m *member) rebalance(ctx, subscription context.Context) error {
 			return err
 		}
 	}
-	if !slices.Equal(want, heldBy(states, m.id)) {
+	if !slices.Equal(want, ownedBy(states, m.id)) {
 		return nil
 	}
 	if len(want) > 0 {
@@ -227,11 +227,11 @@ func (m *member) trade(ctx context.Context, states map[int]slotState, members []
 	type move struct{ from, to string }
 	moves := map[move][]int{}
 	for slot := range slotCount {
-		switch holder, wanted := states[slot].member, slices.Contains(want, slot); {
-		case holder == m.id && !wanted:
+		switch owner, wanted := states[slot].member, slices.Contains(want, slot); {
+		case owner == m.id && !wanted:
 			moves[move{m.id, ""}] = append(moves[move{m.id, ""}], slot)
-		case wanted && !slices.Contains(members, holder):
-			moves[move{holder, m.id}] = append(moves[move{holder, m.id}], slot)
+		case wanted && !slices.Contains(members, owner):
+			moves[move{owner, m.id}] = append(moves[move{owner, m.id}], slot)
 		}
 	}
 	for mv, slots := range moves {
@@ -242,7 +242,7 @@ func (m *member) trade(ctx context.Context, states map[int]slotState, members []
 	return len(moves) > 0, nil
 }
 
-func heldBy(states map[int]slotState, member string) []int {
+func ownedBy(states map[int]slotState, member string) []int {
 	var slots []int
 	for slot := range slotCount {
 		if states[slot].member == member {
@@ -252,7 +252,7 @@ func heldBy(states map[int]slotState, member string) []int {
 	return slots
 }
 
-// leave frees the member's slots, since a holder that is no member counts as nobody.
+// leave frees the member's slots, since an owner that is no member counts as nobody.
 func (m *member) leave(ctx context.Context) error {
 	if m.session != nil {
 		m.session.cancel()

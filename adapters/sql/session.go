@@ -57,7 +57,7 @@ func startSession(ctx context.Context, m *member, slots []int, start map[int]int
 
 func (s *session) run(ctx context.Context, src *window.Source) {
 	cfg := s.group.conn.cfg
-	trouble := troubleLog{log: s.log, message: "cannot read the topic; trying again"}
+	retries := retryLog{log: s.log, message: "cannot read the topic; trying again"}
 	checked := time.Now()
 	for wait := firstPoll; ; {
 		call, cancel := context.WithTimeout(ctx, cfg.PublishTimeout)
@@ -76,7 +76,7 @@ func (s *session) run(ctx context.Context, src *window.Source) {
 			s.log.Warn("going back to the group's stored offsets", "table", s.reader.table, "error", err)
 			return
 		}
-		trouble.report(err)
+		retries.report(err)
 		if s.add(src, rows) != nil {
 			return
 		}

@@ -18,7 +18,7 @@ type entry struct {
 	key string
 	// bytes is its share of [MaxBytes].
 	bytes int64
-	// turn has room for the one grant of the floor that can be outstanding.
+	// turn tells the entry that it may go to the handler. At most one such signal is outstanding.
 	turn chan struct{}
 }
 
@@ -42,8 +42,8 @@ func (e *entry) run() {
 	e.Done(e.deliverUntilSettled())
 	w.step(func(s *schedule[*entry]) { s.remove(e.key, e) })
 	w.release(e)
-	e.src.held.Done()
-	w.held.Done()
+	e.src.inFlight.Done()
+	w.inFlight.Done()
 }
 
 func (e *entry) deliverUntilSettled() Outcome {
@@ -61,7 +61,7 @@ func (e *entry) deliverUntilSettled() Outcome {
 	}
 }
 
-// deliver waits for the floor, hands out one copy, and waits for the answer.
+// deliver waits for its turn, hands out one copy, and waits for the answer.
 func (e *entry) deliver() Outcome {
 	w := e.src.w
 	select {

@@ -32,7 +32,7 @@ type modelEntry struct {
 }
 
 // The model is the list of live entries, in the order in which they were added.
-func TestScheduleKeepsLanesInOrderAndNeverIdles(t *testing.T) {
+func TestScheduleKeepsKeysInOrderAndNeverIdles(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var s schedule[*modelEntry]
 		var live []*modelEntry
@@ -88,7 +88,7 @@ func TestScheduleKeepsLanesInOrderAndNeverIdles(t *testing.T) {
 		for len(live) > 0 {
 			remove(live[0])
 		}
-		require.Empty(t, s.lanes, "an empty lane was kept")
+		require.Empty(t, s.byKey, "a key with no entries was kept")
 		require.Empty(t, s.ready)
 	})
 }

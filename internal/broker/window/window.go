@@ -4,10 +4,10 @@
 // ahead of the rest of its key.
 //
 // An adapter opens a [Source] for each thing that the broker can take away (a
-// partition claim, an AMQP channel), adds what it reads, and learns each
+// Kafka partition, an AMQP channel), adds what it reads, and learns each
 // message's [Outcome] through a callback:
 //
-//	src := win.Source(claimCtx)
+//	src := win.Source(partitionCtx)
 //	defer src.Close()
 //	var offsets window.Offsets
 //	for rec := range records {
@@ -40,7 +40,7 @@ const MaxBytes = 32 << 20
 
 // Config sizes a window. Every field must be positive.
 type Config struct {
-	// Size is the most messages held at once: with the handler, backing off, or
+	// Size is the most messages in the window at once: with the handler, backing off, or
 	// waiting behind their key.
 	Size int
 	// NackDelay is the wait after a first nack. It doubles up to MaxNackDelay.
@@ -85,10 +85,12 @@ type Window struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	out    chan *message.Message
-	slots  chan struct{}
-	bytes  *semaphore.Weighted
-	held   sync.WaitGroup
-	closed sync.Once
+	// room has a token for each message in the window. It is a channel because a
+	// semaphore.Weighted allocates whenever it waits, which under a backlog is for every message.
+	room     chan struct{}
+	bytes    *semaphore.Weighted
+	inFlight sync.WaitGroup
+	closed   sync.Once
 
 	mu       sync.Mutex
 	schedule schedule[*entry]
@@ -103,7 +105,7 @@ func New(ctx context.Context, cfg Config) *Window {
 		ctx:    ctx,
 		cancel: cancel,
 		out:    make(chan *message.Message),
-		slots:  make(chan struct{}, cfg.Size),
+		room:   make(chan struct{}, cfg.Size),
 		bytes:  semaphore.NewWeighted(MaxBytes),
 	}
 }
@@ -117,7 +119,7 @@ func (w *Window) Size() int { return w.cfg.Size }
 // Drain does what [Source.Close] does for every source, and takes no more.
 func (w *Window) Drain() {
 	w.cancelBetweenAdds(w.cancel)
-	w.held.Wait()
+	w.inFlight.Wait()
 }
 
 // Close drains the window, then closes the channel.
@@ -136,7 +138,7 @@ func (w *Window) cancelBetweenAdds(cancel context.CancelFunc) {
 	cancel()
 }
 
-// step applies one change to the schedule and wakes whoever gains the floor.
+// step applies one change to the schedule and wakes whoever gets the turn.
 func (w *Window) step(change func(*schedule[*entry])) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -149,39 +151,39 @@ func (w *Window) step(change func(*schedule[*entry])) {
 // reserve waits until the window has room for e.
 func (w *Window) reserve(ctx context.Context, e *entry) error {
 	select {
-	case w.slots <- struct{}{}:
+	case w.room <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	err := w.bytes.Acquire(ctx, e.bytes)
 	if err != nil {
-		<-w.slots
+		<-w.room
 	}
 	return err
 }
 
 func (w *Window) release(e *entry) {
 	w.bytes.Release(e.bytes)
-	<-w.slots
+	<-w.room
 }
 
 // Source is a set of messages that the broker gives, and takes away, together.
 type Source struct {
-	w      *Window
-	ctx    context.Context
-	cancel context.CancelFunc
-	unlink func() bool
-	held   sync.WaitGroup
+	w        *Window
+	ctx      context.Context
+	cancel   context.CancelFunc
+	detach   func() bool
+	inFlight sync.WaitGroup
 }
 
 // Source opens a source, which ends with ctx, with the window, or on Close.
-// All sources share the window's size and its key lanes.
+// All sources share the window's size and its order per key.
 func (w *Window) Source(ctx context.Context) *Source {
 	own, cancel := context.WithCancel(w.ctx)
 	if ctx.Err() != nil {
 		cancel()
 	}
-	return &Source{w: w, ctx: own, cancel: cancel, unlink: context.AfterFunc(ctx, cancel)}
+	return &Source{w: w, ctx: own, cancel: cancel, detach: context.AfterFunc(ctx, cancel)}
 }
 
 // Add takes a message, blocking while the window is full. Messages of one key
@@ -196,8 +198,8 @@ func (s *Source) Add(item Item) error {
 	var err error
 	w.step(func(sched *schedule[*entry]) {
 		if err = s.err(); err == nil {
-			w.held.Add(1)
-			s.held.Add(1)
+			w.inFlight.Add(1)
+			s.inFlight.Add(1)
 			sched.add(e.key, e)
 		}
 	})
@@ -224,7 +226,7 @@ func (s *Source) Done() <-chan struct{} { return s.ctx.Done() }
 // contexts cancelled and get the drain timeout to answer; an ack in that time
 // counts. Every Done has returned when Close does.
 func (s *Source) Close() {
-	s.unlink()
+	s.detach()
 	s.w.cancelBetweenAdds(s.cancel)
-	s.held.Wait()
+	s.inFlight.Wait()
 }

@@ -158,14 +158,14 @@ func (c *Client) dispatch(addr string, req *Command) {
 }
 
 // exchange returns the server's response, whatever its code. The server may
-// hold the request for as long as hold before the timeout starts.
-func (c *Client) exchange(ctx context.Context, addr string, req Command, hold time.Duration) (*Command, error) {
+// take as long as extra to answer before the timeout starts.
+func (c *Client) exchange(ctx context.Context, addr string, req Command, extra time.Duration) (*Command, error) {
 	cn, err := c.connect(ctx, addr)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", addr, err)
 	}
 	req.Fields = sign(req, c.cfg.Credentials)
-	res, err := cn.call(ctx, &req, hold+c.cfg.Timeout)
+	res, err := cn.call(ctx, &req, extra+c.cfg.Timeout)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", addr, err)
 	}

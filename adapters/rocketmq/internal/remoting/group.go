@@ -67,10 +67,10 @@ func (c *Client) Lock(ctx context.Context, addr string, m Member, queues ...Queu
 		return nil, err
 	}
 	var data struct {
-		Held []Queue `json:"lockOKMQSet"`
+		Locked []Queue `json:"lockOKMQSet"`
 	}
 	err = unmarshal(res.Body, &data)
-	return data.Held, err
+	return data.Locked, err
 }
 
 // Unlock releases those of queues that m holds.

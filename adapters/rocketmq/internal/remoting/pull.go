@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	pullMayHold         = 1 << 1
+	pullMaySuspend      = 1 << 1
 	pullHasSubscription = 1 << 2
 )
 
@@ -32,19 +32,19 @@ type Batch struct {
 }
 
 // Pull fetches up to limit messages from offset on. When there are none, the
-// broker waits as long as hold for one to arrive.
-func (c *Client) Pull(ctx context.Context, addr string, m Member, q Queue, offset int64, limit int, hold time.Duration) (Batch, error) {
+// broker waits for one to arrive, for at most the duration suspend.
+func (c *Client) Pull(ctx context.Context, addr string, m Member, q Queue, offset int64, limit int, suspend time.Duration) (Batch, error) {
 	sysFlag, wait := pullHasSubscription, time.Duration(0)
-	if hold > 0 {
-		// The broker looks for expired holds every five seconds.
-		sysFlag, wait = sysFlag|pullMayHold, hold+5*time.Second
+	if suspend > 0 {
+		// The broker looks for expired pulls every five seconds.
+		sysFlag, wait = sysFlag|pullMaySuspend, suspend+5*time.Second
 	}
 	fields := queueFields(m.Group, q)
 	fields["queueOffset"] = strconv.FormatInt(offset, 10)
 	fields["maxMsgNums"] = strconv.Itoa(limit)
 	fields["sysFlag"] = strconv.Itoa(sysFlag)
 	fields["commitOffset"] = "0"
-	fields["suspendTimeoutMillis"] = strconv.FormatInt(hold.Milliseconds(), 10)
+	fields["suspendTimeoutMillis"] = strconv.FormatInt(suspend.Milliseconds(), 10)
 	fields["subscription"] = m.expression()
 	fields["subVersion"] = "0"
 	fields["expressionType"] = "TAG"

@@ -18,8 +18,8 @@ import (
 	"github.com/oncemill/oncemill/internal/broker/driver"
 )
 
-// link is a connection that is dialled when it is needed and not there.
-type link struct {
+// connector keeps one connection to the broker, and dials again when a caller finds it lost.
+type connector struct {
 	settings driver.Settings
 	client   amqp091.Config
 	role     string
@@ -32,7 +32,7 @@ type link struct {
 	closed   chan struct{}
 }
 
-// session is one life of a link.
+// session is one connection that a connector has made.
 type session struct {
 	*amqp091.Connection
 
@@ -45,30 +45,30 @@ type session struct {
 	retired chan struct{}
 }
 
-func newLink(s driver.Settings, client amqp091.Config, role string) *link {
-	return &link{settings: s, client: client, role: role, lock: semaphore.NewWeighted(1), closed: make(chan struct{})}
+func newConnector(s driver.Settings, client amqp091.Config, role string) *connector {
+	return &connector{settings: s, client: client, role: role, lock: semaphore.NewWeighted(1), closed: make(chan struct{})}
 }
 
 // get returns the open session, or tries each host once for a new one.
-func (l *link) get(ctx context.Context) (*session, error) {
-	if err := acquire(ctx, l.lock); err != nil {
+func (c *connector) get(ctx context.Context) (*session, error) {
+	if err := acquire(ctx, c.lock); err != nil {
 		return nil, err
 	}
-	defer l.lock.Release(1)
-	if s := l.current; s != nil && s.IsClosed() {
+	defer c.lock.Release(1)
+	if s := c.current; s != nil && s.IsClosed() {
 		s.abort() // the client cannot finish closing while a write to a dead peer is blocked
 	} else if s != nil && !isClosed(s.retired) {
 		return s, nil
 	}
 	var errs []error
-	for range l.settings.Hosts {
-		host := l.settings.Hosts[l.nextHost]
-		l.nextHost = (l.nextHost + 1) % len(l.settings.Hosts)
-		s, err := l.dial(ctx, host)
+	for range c.settings.Hosts {
+		host := c.settings.Hosts[c.nextHost]
+		c.nextHost = (c.nextHost + 1) % len(c.settings.Hosts)
+		s, err := c.dial(ctx, host)
 		if err == nil {
-			l.current = s
+			c.current = s
 			s.channels = newChannelPool(int(s.Config.ChannelMax))
-			l.watch(s)
+			c.watch(s)
 			return s, nil
 		}
 		errs = append(errs, fmt.Errorf("connect to %s: %w", host, err))
@@ -79,24 +79,24 @@ func (l *link) get(ctx context.Context) (*session, error) {
 	return nil, errors.Join(errs...)
 }
 
-func (l *link) dial(ctx context.Context, host string) (*session, error) {
+func (c *connector) dial(ctx context.Context, host string) (*session, error) {
 	// A silent host must leave time for the others.
-	ctx, cancel := context.WithTimeout(ctx, l.settings.ConnectTimeout/time.Duration(len(l.settings.Hosts)))
+	ctx, cancel := context.WithTimeout(ctx, c.settings.ConnectTimeout/time.Duration(len(c.settings.Hosts)))
 	defer cancel()
 
-	cfg := l.client
+	cfg := c.client
 	cfg.Recovery = nil                                // the client's own would race with get
 	cfg.TLSClientConfig = cfg.TLSClientConfig.Clone() // the client writes the host's name into it
 	cfg.Properties = amqp091.NewConnectionProperties()
-	cfg.Properties.SetClientConnectionName("oncemill " + l.role)
-	maps.Copy(cfg.Properties, l.client.Properties)
+	cfg.Properties.SetClientConnectionName("oncemill " + c.role)
+	maps.Copy(cfg.Properties, c.client.Properties)
 
 	s := &session{retired: make(chan struct{})}
 	s.retire = sync.OnceFunc(func() { close(s.retired) })
 	disarm := func() bool { return true }
 	cfg.Dial = func(network, addr string) (_ net.Conn, err error) {
-		if l.client.Dial != nil {
-			s.socket, err = dialUnder(ctx, func() (net.Conn, error) { return l.client.Dial(network, addr) })
+		if c.client.Dial != nil {
+			s.socket, err = dialUnder(ctx, func() (net.Conn, error) { return c.client.Dial(network, addr) })
 		} else {
 			s.socket, err = new(net.Dialer).DialContext(ctx, network, addr)
 		}
@@ -106,7 +106,7 @@ func (l *link) dial(ctx context.Context, host string) (*session, error) {
 		return s.socket, err
 	}
 
-	target := url.URL{Scheme: "amqp", User: l.settings.URL.User, Host: host, Path: l.settings.URL.Path}
+	target := url.URL{Scheme: "amqp", User: c.settings.URL.User, Host: host, Path: c.settings.URL.Path}
 	if cfg.TLSClientConfig != nil {
 		target.Scheme = "amqps"
 	}
@@ -145,9 +145,9 @@ func dialUnder(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, er
 }
 
 // watch follows a session's alarms, and hangs up once it is retired and its calls have timed out.
-func (l *link) watch(s *session) {
+func (c *connector) watch(s *session) {
 	events, ended := s.NotifyBlocked(make(chan amqp091.Blocking, 8)), make(chan struct{})
-	l.watchers.Go(func() {
+	c.watchers.Go(func() {
 		select {
 		case <-s.retired:
 		case <-ended:
@@ -155,39 +155,39 @@ func (l *link) watch(s *session) {
 		}
 		defer s.abort()
 		select {
-		case <-time.After(l.settings.PublishTimeout):
-		case <-l.closed:
+		case <-time.After(c.settings.PublishTimeout):
+		case <-c.closed:
 		case <-ended:
 		}
 	})
-	l.watchers.Go(func() {
+	c.watchers.Go(func() {
 		defer close(ended)
 		for event := range events {
 			if event.Active {
 				s.alarm.Store(&event.Reason)
-				l.settings.Logger.Warn("RabbitMQ is blocking publishers", "reason", event.Reason)
+				c.settings.Logger.Warn("RabbitMQ is blocking publishers", "reason", event.Reason)
 			} else {
 				s.alarm.Store(nil)
-				l.settings.Logger.Info("RabbitMQ accepts publishers again")
+				c.settings.Logger.Info("RabbitMQ accepts publishers again")
 			}
 		}
 	})
 }
 
 // close says goodbye if the broker is listening, and hangs up in any case.
-func (l *link) close() {
-	_ = l.lock.Acquire(context.Background(), 1) // fails only if the context ends
-	defer l.lock.Release(1)
-	close(l.closed)
-	if s := l.current; s != nil {
+func (c *connector) close() {
+	_ = c.lock.Acquire(context.Background(), 1) // fails only if the context ends
+	defer c.lock.Release(1)
+	close(c.closed)
+	if s := c.current; s != nil {
 		if s.blocked() == nil && !isClosed(s.retired) {
-			timer := time.AfterFunc(l.settings.CloseTimeout, s.abort)
+			timer := time.AfterFunc(c.settings.CloseTimeout, s.abort)
 			_ = s.Close() // all that mattered was confirmed or acked before this
 			timer.Stop()
 		}
 		s.abort()
 	}
-	l.watchers.Wait()
+	c.watchers.Wait()
 }
 
 // abort fails every client call that is waiting on the session.

@@ -11,15 +11,15 @@ const (
 	warningInterval = 10 * time.Second
 )
 
-// troubleLog warns of a failure that is being retried, without flooding the log.
-type troubleLog struct {
+// retryLog warns of a failure that is being retried, without flooding the log.
+type retryLog struct {
 	log     *slog.Logger
 	message string
 	// quietUntil is zero while all is well.
 	quietUntil time.Time
 }
 
-func (t *troubleLog) report(err error) {
+func (t *retryLog) report(err error) {
 	switch {
 	case err == nil:
 		t.quietUntil = time.Time{}

@@ -7,10 +7,10 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// producerSlot holds a shared producer. It connects on first use, so a program
+// lazyProducer lends one producer to all callers. It connects on first use, so a program
 // that only consumes needs no right to write, and replaces a broken producer
 // without failing the calls that are still using it.
-type producerSlot struct {
+type lazyProducer struct {
 	cfg    *config
 	adjust func(*sarama.Config)
 	// current is a lock that a context can give up on. Its value may be nil.
@@ -24,15 +24,15 @@ type sharedProducer struct {
 	users sync.WaitGroup
 }
 
-func newProducerSlot(cfg *config, adjust func(*sarama.Config)) *producerSlot {
-	s := &producerSlot{cfg: cfg, adjust: adjust, current: make(chan *sharedProducer, 1)}
-	s.current <- nil
-	return s
+func newLazyProducer(cfg *config, adjust func(*sarama.Config)) *lazyProducer {
+	l := &lazyProducer{cfg: cfg, adjust: adjust, current: make(chan *sharedProducer, 1)}
+	l.current <- nil
+	return l
 }
 
 // send is [producer.send] on a sound producer.
-func (s *producerSlot) send(ctx context.Context, recs []*sarama.ProducerMessage) ([]result, error) {
-	p, err := s.acquire(ctx)
+func (l *lazyProducer) send(ctx context.Context, recs []*sarama.ProducerMessage) ([]result, error) {
+	p, err := l.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -40,20 +40,20 @@ func (s *producerSlot) send(ctx context.Context, recs []*sarama.ProducerMessage)
 	return p.send(ctx, recs)
 }
 
-func (s *producerSlot) acquire(ctx context.Context) (*sharedProducer, error) {
+func (l *lazyProducer) acquire(ctx context.Context) (*sharedProducer, error) {
 	var p *sharedProducer
 	select {
-	case p = <-s.current:
-		defer func() { s.current <- p }()
+	case p = <-l.current:
+		defer func() { l.current <- p }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	if p != nil && p.broken.Load() {
-		s.retire(p)
+		l.retire(p)
 		p = nil
 	}
 	if p == nil {
-		fresh, err := s.cfg.newProducer(ctx, s.adjust)
+		fresh, err := l.cfg.newProducer(ctx, l.adjust)
 		if err != nil {
 			return nil, err
 		}
@@ -63,16 +63,16 @@ func (s *producerSlot) acquire(ctx context.Context) (*sharedProducer, error) {
 	return p, nil
 }
 
-func (s *producerSlot) retire(p *sharedProducer) {
-	s.retiring.Go(func() {
+func (l *lazyProducer) retire(p *sharedProducer) {
+	l.retiring.Go(func() {
 		p.users.Wait()
 		p.close()
 	})
 }
 
-func (s *producerSlot) close() {
-	if p := <-s.current; p != nil {
-		s.retire(p)
+func (l *lazyProducer) close() {
+	if p := <-l.current; p != nil {
+		l.retire(p)
 	}
-	s.retiring.Wait()
+	l.retiring.Wait()
 }

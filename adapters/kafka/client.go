@@ -9,21 +9,21 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// link is a sarama client that can be interrupted. sarama's calls take no
-// context, so a link owns the client's sockets: once it is cut, every call
+// client is a sarama client that can be interrupted. sarama's calls take no
+// context, so this type owns the sockets: once it is cut, every call
 // under way or yet to come fails at once.
-type link struct {
+type client struct {
 	sarama.Client
 
 	dialer *dialer
 	cut    context.CancelFunc
 }
 
-// newLink makes a client that has not connected yet.
-func (c *config) newLink(adjust func(*sarama.Config)) (*link, error) {
+// newClient makes a client that has not connected yet.
+func (c *config) newClient(adjust func(*sarama.Config)) (*client, error) {
 	sc := c.sarama()
 	adjust(sc)
-	// It would connect before there is a link to cut.
+	// It would connect before there is a client to cut.
 	sc.Metadata.Full = false
 	// Validated first, because a dialer of ours would hide a missing one.
 	if err := sc.Validate(); err != nil {
@@ -53,25 +53,25 @@ func (c *config) newLink(adjust func(*sarama.Config)) (*link, error) {
 		}
 	}
 
-	client, err := sarama.NewClient(c.addrs, sc)
+	inner, err := sarama.NewClient(c.addrs, sc)
 	if err != nil {
 		cut()
 		return nil, err
 	}
-	return &link{Client: client, dialer: dialer, cut: cut}, nil
+	return &client{Client: inner, dialer: dialer, cut: cut}, nil
 }
 
-func (l *link) close() {
-	l.cut()
-	_ = l.Close() // It fails only when repeated.
+func (cl *client) close() {
+	cl.cut()
+	_ = cl.Close() // It fails only when repeated.
 }
 
-// stayInOneCluster cuts the link rather than let it connect to a second
-// cluster. Call it before the link is used.
-func (l *link) stayInOneCluster() {
+// stayInOneCluster cuts the client rather than let it connect to a second
+// cluster. Call it before the client is used.
+func (cl *client) stayInOneCluster() {
 	var first atomic.Pointer[string]
-	sc := l.dialer.until(l.dialer.alive, l.dialer.watch).sc
-	l.dialer.admit = func(addr string) error {
+	sc := cl.dialer.until(cl.dialer.alive, cl.dialer.watch).sc
+	cl.dialer.admit = func(addr string) error {
 		broker := sarama.NewBroker(addr)
 		if err := broker.Open(sc); err != nil {
 			return err
@@ -87,14 +87,14 @@ func (l *link) stayInOneCluster() {
 		if first.CompareAndSwap(nil, &id) || *first.Load() == id {
 			return nil
 		}
-		l.cut()
+		cl.cut()
 		return fmt.Errorf("%s is now a node of another cluster", addr)
 	}
 }
 
-// during runs call, and cuts the link if ctx ends first. Then it returns ctx's error.
-func (l *link) during(ctx context.Context, call func() error) error {
-	stop := context.AfterFunc(ctx, l.cut)
+// during runs call, and cuts the client if ctx ends first. Then it returns ctx's error.
+func (cl *client) during(ctx context.Context, call func() error) error {
+	stop := context.AfterFunc(ctx, cl.cut)
 	err := call()
 	if !stop() {
 		return ctx.Err()
