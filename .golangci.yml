@@ -44,8 +44,10 @@ linters:
     testifylint:
       disable: [require-error, float-compare]
 
-    # Imports run one way: middleware -> outbox -> store -> root, and
-    # adapters/* -> adapters -> root. Tests may import anything.
+    # Imports run one way, and tests may import anything:
+    #   middleware -> outbox -> store -> root
+    #   adapters/* -> adapters -> internal/broker -> root
+    #   in internal/: ops, relay, grouping -> engine -> tables -> database -> wire, backoff -> root
     depguard:
       rules:
         everywhere:
@@ -61,13 +63,6 @@ linters:
           files: ["${config-path}/store/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/outbox, desc: the outbox is above the store }
-        below-store:
-          files: ["${config-path}/internal/{engine,tables,database,outboxdb,deadletter,wire}/**", "!$test"]
-          deny:
-            - { pkg: github.com/oncemill/oncemill/store, desc: the store is built on this package }
-            - { pkg: github.com/oncemill/oncemill/outbox, desc: the store is built on this package }
-            - { pkg: github.com/oncemill/oncemill/middleware, desc: the store is built on this package }
-            - { pkg: github.com/oncemill/oncemill/adapters, desc: the store is built on this package }
         below-middleware:
           files: ["${config-path}/store/**", "${config-path}/outbox/**", "!$test"]
           deny:
@@ -76,36 +71,147 @@ linters:
           files: ["${config-path}/store/**", "${config-path}/outbox/**", "${config-path}/middleware/**", "!$test"]
           deny:
             - { pkg: github.com/oncemill/oncemill/adapters, desc: this layer knows no broker }
-        no-store:
-          files: ["${config-path}/adapters/**", "${config-path}/internal/broker/**", "!$test"]
-          deny:
-            - { pkg: github.com/oncemill/oncemill/store, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/outbox, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/middleware, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/engine, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/datalayers, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/ops/dburl, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/database/dbconn, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/database/dialect, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/database/schema, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/outboxdb, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/deadletter, desc: adapters know no store }
-            - { pkg: github.com/oncemill/oncemill/internal/ops/inspect, desc: adapters know no store }
-        no-sibling-adapter:
-          files: ["${config-path}/adapters/**", "!$test"]
+        # Each layer is denied every package of ours, except the root and those that it lists.
+        backoff:
+          files:
+            - "${config-path}/internal/backoff/**"
+            - "!$test"
           list-mode: lax
-          # The compiler keeps the other adapters out of this one.
-          allow: [github.com/oncemill/oncemill/adapters/rocketmq/internal/]
           deny:
-            - { pkg: github.com/oncemill/oncemill/adapters/, desc: what adapters share lives in internal/ }
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        wire:
+          files:
+            - "${config-path}/internal/wire/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/wire
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        database:
+          files:
+            - "${config-path}/internal/database/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/database
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        tables:
+          files:
+            - "${config-path}/internal/tables/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/database
+            - github.com/oncemill/oncemill/internal/tables
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        engine:
+          files:
+            - "${config-path}/internal/engine/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/database
+            - github.com/oncemill/oncemill/internal/tables
+            - github.com/oncemill/oncemill/internal/engine
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        relay-and-grouping:
+          files:
+            - "${config-path}/internal/{relay,grouping}/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/database
+            - github.com/oncemill/oncemill/internal/tables
+            - github.com/oncemill/oncemill/internal/engine
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        ops:
+          files:
+            - "${config-path}/internal/ops/**"
+            - "!${config-path}/internal/ops/dburl/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/database
+            - github.com/oncemill/oncemill/internal/tables
+            - github.com/oncemill/oncemill/internal/engine
+            - github.com/oncemill/oncemill/internal/ops/display
+            - github.com/oncemill/oncemill/internal/ops/doctor
+            - github.com/oncemill/oncemill/internal/ops/importer
+            - github.com/oncemill/oncemill/internal/ops/inspect
+            - github.com/oncemill/oncemill/internal/ops/kept
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        # It opens a public store from a URL, for programs. Nothing else under internal/ may import one.
+        dburl:
+          files:
+            - "${config-path}/internal/ops/dburl/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/database/dsn
+            - github.com/oncemill/oncemill/store$
+            - github.com/oncemill/oncemill/store/mysql
+            - github.com/oncemill/oncemill/store/postgres
+            - github.com/oncemill/oncemill/store/sqlite
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        broker:
+          files:
+            - "${config-path}/internal/broker/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/broker
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        # No store, and no other adapter. The compiler keeps the others out of RocketMQ's internal/.
+        adapters:
+          files:
+            - "${config-path}/adapters/**"
+            - "!$test"
+          list-mode: lax
+          allow:
+            - github.com/oncemill/oncemill/internal/backoff
+            - github.com/oncemill/oncemill/internal/wire
+            - github.com/oncemill/oncemill/internal/broker
+            - github.com/oncemill/oncemill/internal/database/dsn
+            - github.com/oncemill/oncemill/adapters$
+            - github.com/oncemill/oncemill/adapters/rocketmq/internal/
+          deny:
+            - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
+        no-testkit:
+          files:
+            - "$all"
+            - "!${config-path}/internal/testkit/**"
+            - "!${config-path}/bench/**"
+            - "!$test"
+          list-mode: lax
+          deny:
+            - { pkg: github.com/oncemill/oncemill/internal/testkit, desc: only tests and bench/ may use test support }
         no-broker-client:
           files:
             - ${config-path}/adapters/*.go
             - ${config-path}/store/**
             - ${config-path}/outbox/**
             - ${config-path}/middleware/**
-            - ${config-path}/internal/engine/**
-            - ${config-path}/internal/broker/window/**
+            - ${config-path}/internal/{backoff,broker,database,engine,grouping,ops,relay,tables,wire}/**
             - "!$test"
           deny:
             - { pkg: github.com/ThreeDotsLabs/watermill-, desc: a broker's client belongs in its adapter }
@@ -120,7 +226,10 @@ linters:
             - ${config-path}/middleware/*.go
             - ${config-path}/middleware/{httpidem,lease}/*.go
             - ${config-path}/store/token/*.go
-            - ${config-path}/internal/engine/**
+            - ${config-path}/internal/{backoff,broker,engine,grouping,relay,tables,wire}/**
+            - ${config-path}/internal/database/*.go
+            - ${config-path}/internal/database/{dbconn,dialect,schema}/**
+            - ${config-path}/internal/ops/{display,kept}/**
             - "!$test"
           deny:
             - { pkg: github.com/go-sql-driver, desc: users compile only the drivers they pass in }
