@@ -26,10 +26,14 @@ func ExampleCombine() {
 }
 
 func TestEachPackageCompilesOnlyItsOwnLibrary(t *testing.T) {
-	for pkg, own := range map[string]string{".": "", "./metrics": "github.com/prometheus/", "./tracing": "go.opentelemetry.io/"} {
+	for pkg, own := range map[string]string{
+		".":         "github.com/ThreeDotsLabs/watermill/message",
+		"./metrics": "github.com/prometheus/",
+		"./tracing": "go.opentelemetry.io/",
+	} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
 		require.NoError(t, err)
-		assert.Contains(t, string(deps), own)
+		assert.Contains(t, string(deps), own, pkg)
 		for _, library := range []string{"github.com/prometheus/", "go.opentelemetry.io/", "go.opentelemetry.io/otel/sdk", "modernc.org/"} {
 			if library != own {
 				assert.NotContains(t, string(deps), library, pkg)

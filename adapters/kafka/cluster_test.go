@@ -124,7 +124,7 @@ type liveGroups struct {
 	topic    string
 	broker   *adapters.Broker
 	messages []<-chan *message.Message
-	logs     []*logbook
+	logs     []*adaptertest.Log
 }
 
 func startGroups(t *testing.T, target adaptertest.Target) *liveGroups {
@@ -132,9 +132,9 @@ func startGroups(t *testing.T, target adaptertest.Target) *liveGroups {
 	topic := placedTopic(t, target, nil, []int32{1, 2, 3}, []int32{2, 3, 1}, []int32{3, 1, 2})
 	g := &liveGroups{topic: topic, broker: target.Open(t)}
 	for node := range int32(3) {
-		log := &logbook{}
+		log := &adaptertest.Log{}
 		g.logs = append(g.logs, log)
-		g.messages = append(g.messages, adaptertest.Subscribe(t, target.Open(t, log.attach), topic, groupNamed(t, target, node+1)))
+		g.messages = append(g.messages, adaptertest.Subscribe(t, target.Open(t, log.Attach), topic, groupNamed(t, target, node+1)))
 	}
 	g.deliver(t, "before")
 	return g
@@ -161,7 +161,7 @@ func (g *liveGroups) deliver(t *testing.T, prefix string) {
 func (g *liveGroups) resume(t *testing.T) {
 	g.deliver(t, "after")
 	for _, log := range g.logs {
-		log.await(t, "does not answer", "node=127.0.0.1:")
+		log.Await(t, "does not answer", "node=127.0.0.1:")
 	}
 }
 
@@ -182,7 +182,7 @@ func startLossyTopic(t *testing.T, target adaptertest.Target) *lossyTopic {
 
 // loseTail starts while node 3 is frozen. swap makes that node the only live replica.
 func (l *lossyTopic) loseTail(t *testing.T, swap func()) {
-	brake, log := &fetchBrake{}, &logbook{}
+	brake, log := &fetchBrake{}, &adaptertest.Log{}
 	broker, leaving := l.target.Open(t), l.target.Open(t)
 	adaptertest.PublishEventually(t, broker, l.topic, named("lost", 5)...)
 	adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, leaving, l.topic, l.away), 8)
@@ -190,7 +190,7 @@ func (l *lossyTopic) loseTail(t *testing.T, swap func()) {
 	require.NoError(t, leaving.Close())
 	braked := l.target
 	braked.Driver = kafka.Driver(brake.option())
-	messages := adaptertest.Subscribe(t, braked.Open(t, log.attach), l.topic, l.running)
+	messages := adaptertest.Subscribe(t, braked.Open(t, log.Attach), l.topic, l.running)
 	adaptertest.FirstArrivals(t, messages, 8)
 	awaitCommitted(t, l.target, l.topic, l.running, 8)
 
@@ -202,7 +202,7 @@ func (l *lossyTopic) loseTail(t *testing.T, swap func()) {
 	// Both resume where the logs part: they skip nothing, and repeat nothing.
 	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, messages, 7))
 	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, l.topic, l.away), 7))
-	log.await(t, "level=ERROR", "lost records", "resume=3")
+	log.Await(t, "level=ERROR", "lost records", "resume=3")
 }
 
 func testFindings(t *testing.T, target adaptertest.Target) {

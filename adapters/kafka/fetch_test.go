@@ -82,15 +82,15 @@ func TestAbortedRecordsLeaveNoLag(t *testing.T) {
 
 func TestOpenTransactionThatHoldsAPartitionIsNamed(t *testing.T) {
 	t.Parallel()
-	target, log := sharedTarget(t), &logbook{}
+	target, log := sharedTarget(t), &adaptertest.Log{}
 	target.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Producer.Transaction.Timeout = time.Second }))
-	broker := target.Open(t, onePartition, log.attach)
+	broker := target.Open(t, onePartition, log.Attach)
 	topic, producer := adaptertest.Topic(t, broker), foreignProducer(t, target, true)
 	transact(t, producer, topic, "open", 1, func() error { return nil })
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("behind", "k")))
 
 	messages := adaptertest.Subscribe(t, broker, topic, testenv.Name("group"))
-	log.await(t, "open transaction", topic)
+	log.Await(t, "open transaction", topic)
 	require.NoError(t, producer.AbortTxn())
 	assert.Equal(t, "behind", adaptertest.Receive(t, messages).UUID)
 }

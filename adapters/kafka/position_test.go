@@ -1,10 +1,7 @@
 package kafka_test
 
 import (
-	"bytes"
 	"fmt"
-	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,50 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
 	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
 const fetchRequest = 1
-
-// logbook keeps what a broker logs.
-type logbook struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logbook) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logbook) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
-
-func (l *logbook) attach(cfg *adapters.Config) { cfg.Logger = slog.New(slog.NewTextHandler(l, nil)) }
-
-// await waits for a line that holds all the parts.
-func (l *logbook) await(t *testing.T, parts ...string) {
-	t.Helper()
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		for line := range strings.Lines(l.String()) {
-			found := true
-			for _, part := range parts {
-				found = found && strings.Contains(line, part)
-			}
-			if found {
-				return
-			}
-		}
-		c.Errorf("no line has %q:\n%s", parts, l)
-	}, adaptertest.Patience, poll)
-}
 
 // named returns n messages of one key, whose UUIDs start with prefix.
 func named(prefix string, n int) message.Messages {
@@ -121,11 +80,11 @@ func TestRemadeTopicIsReadFromItsStart(t *testing.T) {
 	for name, n := range map[string]int{"Longer": 8, "AsLong": 5, "Shorter": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			target, brake, log := sharedTarget(t), &fetchBrake{}, &logbook{}
+			target, brake, log := sharedTarget(t), &fetchBrake{}, &adaptertest.Log{}
 			broker, group := target.Open(t, onePartition), testenv.Name("group")
 			topic := adaptertest.Topic(t, broker)
 			target.Driver = kafka.Driver(brake.option())
-			messages := adaptertest.Subscribe(t, target.Open(t, onePartition, log.attach), topic, group)
+			messages := adaptertest.Subscribe(t, target.Open(t, onePartition, log.Attach), topic, group)
 			require.NoError(t, broker.Publisher().Publish(topic, named("old", 5)...))
 			adaptertest.FirstArrivals(t, messages, 5)
 
@@ -136,7 +95,7 @@ func TestRemadeTopicIsReadFromItsStart(t *testing.T) {
 			})
 			assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, messages, n))
 			awaitCommitted(t, target, topic, group, int64(n))
-			log.await(t, "deleted and made again", topic)
+			log.Await(t, "deleted and made again", topic)
 		})
 	}
 }
@@ -200,11 +159,11 @@ func TestProcessReadsARemadeTopicFromItsStart(t *testing.T) {
 
 func TestRecordsDeletedUnreadAreReported(t *testing.T) {
 	t.Parallel()
-	target, brake, log := sharedTarget(t), &fetchBrake{}, &logbook{}
+	target, brake, log := sharedTarget(t), &fetchBrake{}, &adaptertest.Log{}
 	broker, group := target.Open(t, onePartition), testenv.Name("group")
 	topic := adaptertest.Topic(t, broker)
 	target.Driver = kafka.Driver(brake.option())
-	messages := adaptertest.Subscribe(t, target.Open(t, log.attach), topic, group)
+	messages := adaptertest.Subscribe(t, target.Open(t, log.Attach), topic, group)
 	sent := adaptertest.Numbered(10, 1)
 	require.NoError(t, broker.Publisher().Publish(topic, sent[:2]...))
 	adaptertest.FirstArrivals(t, messages, 2)
@@ -214,12 +173,12 @@ func TestRecordsDeletedUnreadAreReported(t *testing.T) {
 		require.NoError(t, admin(t, target).DeleteRecords(topic, map[int32]int64{0: 7}))
 	})
 	assert.Equal(t, sent[7:].IDs(), adaptertest.FirstArrivals(t, messages, 3))
-	log.await(t, "level=ERROR", "before the group read them", "offset=2", "resume=7")
+	log.Await(t, "level=ERROR", "before the group read them", "offset=2", "resume=7")
 
 	away := testenv.Name("group")
 	commitOffset(t, target, topic, away, 4, "")
-	assert.Equal(t, "7", adaptertest.Receive(t, adaptertest.Subscribe(t, target.Open(t, log.attach), topic, away)).UUID)
-	log.await(t, "level=ERROR", away, "offset=4", "resume=7")
+	assert.Equal(t, "7", adaptertest.Receive(t, adaptertest.Subscribe(t, target.Open(t, log.Attach), topic, away)).UUID)
+	log.Await(t, "level=ERROR", away, "offset=4", "resume=7")
 }
 
 func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
@@ -265,9 +224,9 @@ func TestCooperativeStrategyStillHandsPartitionsOver(t *testing.T) {
 // The leader is older than the group's offset, and stays so: its log was restored from a backup.
 func TestLeaderThatStaysOlderThanTheOffsetIsBelievedInTheEnd(t *testing.T) {
 	t.Parallel()
-	target, log := sharedTarget(t), &logbook{}
+	target, log := sharedTarget(t), &adaptertest.Log{}
 	target.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Consumer.Retry.Backoff = time.Millisecond }))
-	broker, group := target.Open(t, onePartition, option("session_timeout", "6s"), log.attach), testenv.Name("group")
+	broker, group := target.Open(t, onePartition, option("session_timeout", "6s"), log.Attach), testenv.Name("group")
 	topic := adaptertest.Topic(t, broker)
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("id", "k")))
 	found, err := firstNode(t, target).GetMetadata(sarama.NewMetadataRequest(sarama.V2_8_0_0, []string{topic}))

@@ -2,10 +2,8 @@ package rabbitmq_test
 
 import (
 	"context"
-	"log/slog"
 	"net"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -29,29 +27,6 @@ func heartbeat(d string) func(*adapters.Config) {
 }
 
 func noAutoCreate(cfg *adapters.Config) { cfg.NoAutoCreate = true }
-
-// logs collects what an adapter logs.
-type logs struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logs) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logs) attach(cfg *adapters.Config) { cfg.Logger = slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *logs) await(t *testing.T, words string) {
-	t.Helper()
-	testdb.Await(t, "the log says "+words, func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return strings.Contains(l.text.String(), words)
-	})
-}
 
 // publishRaw publishes as another team's service would, and waits for the confirm.
 func publishRaw(t *testing.T, url, exchange, key string, messages ...amqp091.Publishing) {
@@ -118,20 +93,20 @@ func TestASubscriptionRestoresItsExchange(t *testing.T) {
 
 func TestASubscriptionThatMayCreateNothingReportsADeletedExchange(t *testing.T) {
 	t.Parallel()
-	target, log := shared(t), &logs{}
-	broker := target.Open(t, heartbeat("2s"), noAutoCreate, log.attach)
+	target, log := shared(t), &adaptertest.Log{}
+	broker := target.Open(t, heartbeat("2s"), noAutoCreate, log.Attach)
 	topic := adaptertest.Topic(t, broker, "g")
 	adaptertest.Subscribe(t, broker, topic, "g")
 	require.NoError(t, rawChannel(t, target.URL).ExchangeDelete(topic, false, false))
-	log.await(t, "exchange was deleted")
+	log.Await(t, "exchange was deleted")
 	require.ErrorIs(t, broker.Publisher().Publish(topic, adaptertest.Keyed("A-1", "k")), oncemill.ErrUnavailable)
 }
 
 func TestAChangedExchangeTypeStopsNoRunningGroup(t *testing.T) {
 	t.Parallel()
-	target, log := shared(t), &logs{}
+	target, log := shared(t), &adaptertest.Log{}
 	proxy, url := target.Proxy(t)
-	broker := target.Open(t, log.attach, func(cfg *adapters.Config) { cfg.URL = url })
+	broker := target.Open(t, log.Attach, func(cfg *adapters.Config) { cfg.URL = url })
 	topic := adaptertest.Topic(t, broker, "g")
 	messages := adaptertest.Subscribe(t, broker, topic, "g")
 	proxy.Cut()
@@ -139,8 +114,8 @@ func TestAChangedExchangeTypeStopsNoRunningGroup(t *testing.T) {
 	require.NoError(t, ch.ExchangeDelete(topic, false, false))
 	require.NoError(t, ch.ExchangeDeclare(topic, "topic", true, false, false, false, nil))
 	proxy.Restore()
-	log.await(t, "resumed")
-	log.await(t, "exists with other settings")
+	log.Await(t, "resumed")
+	log.Await(t, "exists with other settings")
 
 	publishRaw(t, target.URL, topic, "order.paid", amqp091.Publishing{MessageId: "foreign"})
 	assert.Equal(t, "foreign", adaptertest.Receive(t, messages).UUID)
@@ -164,20 +139,20 @@ func TestAnUnboundQueueMissesNothing(t *testing.T) {
 
 func TestMessagesInTheWindowOutliveTheirQueue(t *testing.T) {
 	t.Parallel()
-	for name, wipe := range map[string]func(*testing.T, *amqp091.Channel, string, *logs){
-		"deleted": func(t *testing.T, ch *amqp091.Channel, queue string, log *logs) {
+	for name, wipe := range map[string]func(*testing.T, *amqp091.Channel, string, *adaptertest.Log){
+		"deleted": func(t *testing.T, ch *amqp091.Channel, queue string, log *adaptertest.Log) {
 			_, err := ch.QueueDelete(queue, false, false, false)
 			require.NoError(t, err)
-			log.await(t, "resumed")
+			log.Await(t, "resumed")
 		},
-		"purged": func(t *testing.T, ch *amqp091.Channel, queue string, _ *logs) {
+		"purged": func(t *testing.T, ch *amqp091.Channel, queue string, _ *adaptertest.Log) {
 			_, err := ch.QueuePurge(queue, false)
 			require.NoError(t, err)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			target, log := shared(t), &logs{}
-			broker := target.Open(t, log.attach, func(cfg *adapters.Config) { cfg.CloseTimeout = 100 * time.Millisecond })
+			target, log := shared(t), &adaptertest.Log{}
+			broker := target.Open(t, log.Attach, func(cfg *adapters.Config) { cfg.CloseTimeout = 100 * time.Millisecond })
 			topic := adaptertest.Topic(t, broker, "g")
 			messages := adaptertest.Subscribe(t, broker, topic, "g")
 			require.NoError(t, broker.Publisher().Publish(topic, append(adaptertest.Numbered(3, 1), adaptertest.Keyed("marker", "other"))...))

@@ -85,14 +85,14 @@ func abandon(t *testing.T, broker *adapters.Broker, topic string) *message.Messa
 }
 
 func (o operated) testDeliveryLimit(t *testing.T) {
-	log := &logs{}
-	broker := o.Open(t, log.attach)
+	log := &adaptertest.Log{}
+	broker := o.Open(t, log.Attach)
 	require.NoError(t, broker.Declare(t.Context(), "limit", "g"))
 	require.NoError(t, broker.Publisher().Publish("limit", adaptertest.Keyed("A-1", "k")))
 	for range 6 {
 		require.Equal(t, "A-1", abandon(t, broker, "limit").UUID)
 	}
-	log.await(t, "reason=delivery_limit")
+	log.Await(t, "reason=delivery_limit")
 	assert.Equal(t, "A-1", abandon(t, o.Open(t, o.as("reader"), noAutoCreate), "limit").UUID)
 }
 
@@ -145,14 +145,14 @@ func (o operated) testExpiry(t *testing.T) {
 
 // The batch is larger than the window, so the channel closes while the subscription waits for room.
 func (o operated) testConsumerTimeout(t *testing.T) {
-	log := &logs{}
-	broker := o.Open(t, log.attach, func(cfg *adapters.Config) { cfg.MaxInFlight = 1 })
+	log := &adaptertest.Log{}
+	broker := o.Open(t, log.Attach, func(cfg *adapters.Config) { cfg.MaxInFlight = 1 })
 	messages := adaptertest.Subscribe(t, broker, "timeout", "g")
 	publishRaw(t, o.URL, "timeout", "", springBatch("batch", nil, "one", "two", "three"))
 	slow := adaptertest.Next(t, messages)
 	adaptertest.Await(t, slow.Context().Done(), "the broker to take the message back")
 	slow.Nack()
-	log.await(t, "timed out")
+	log.Await(t, "timed out")
 	assert.Equal(t, []string{"batch", "batch#1", "batch#2"}, adaptertest.FirstArrivals(t, messages, 3))
 }
 
@@ -175,13 +175,13 @@ func (o operated) testAlternateExchange(t *testing.T) {
 
 // The user has rights to the topic's exchange and the group's queue, and no more.
 func (o operated) testNarrowRights(t *testing.T) {
-	log := &logs{}
-	broker := o.Open(t, o.as("narrow"), log.attach)
+	log := &adaptertest.Log{}
+	broker := o.Open(t, o.as("narrow"), log.Attach)
 	messages := adaptertest.Subscribe(t, broker, "narrow", "g")
 	require.NoError(t, broker.Publisher().Publish("narrow", adaptertest.Keyed("A-1", "k")))
 	assert.Equal(t, "A-1", adaptertest.Receive(t, messages).UUID)
-	log.await(t, "narrow:%groups")
-	log.await(t, "narrow:g:%rescue")
+	log.Await(t, "narrow:%groups")
+	log.Await(t, "narrow:g:%rescue")
 }
 
 func (o operated) testReadOnlyRights(t *testing.T) {
@@ -192,9 +192,9 @@ func (o operated) testReadOnlyRights(t *testing.T) {
 }
 
 func (o operated) testRevokedRights(t *testing.T) {
-	log := &logs{}
+	log := &adaptertest.Log{}
 	proxy, url := testenv.Proxy(t, o.URL)
-	broker := o.Open(t, func(cfg *adapters.Config) { cfg.URL = url }, o.as("revoked"), log.attach)
+	broker := o.Open(t, func(cfg *adapters.Config) { cfg.URL = url }, o.as("revoked"), log.Attach)
 	messages := adaptertest.Subscribe(t, broker, "revoked", "g")
 	o.server.Ctl("set_permissions", "revoked", "^$", "^$", ".*")
 
@@ -206,7 +206,7 @@ func (o operated) testRevokedRights(t *testing.T) {
 	proxy.Restore()
 	require.NoError(t, o.Open(t).Publisher().Publish("revoked", adaptertest.Keyed("waiting", "k")))
 	assert.Equal(t, "waiting", adaptertest.Receive(t, messages).UUID)
-	log.await(t, "configure access")
+	log.Await(t, "configure access")
 	require.NoError(t, broker.Close())
 }
 

@@ -4,11 +4,9 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"log/slog"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -146,31 +144,4 @@ func publish(t *testing.T, broker *adapters.Broker, topic, prefix string, n int)
 func expect(t *testing.T, messages <-chan *message.Message, ids []string) {
 	t.Helper()
 	require.ElementsMatch(t, ids, adaptertest.FirstArrivals(t, messages, len(ids)))
-}
-
-// logs collects what an adapter has warned of.
-type logs struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logs) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logs) collect(cfg *adapters.Config) {
-	cfg.Logger = slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
-
-func (l *logs) has(text string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Contains(l.text.String(), text)
-}
-
-func (l *logs) await(t *testing.T, text string) {
-	t.Helper()
-	eventually(t, "the warning "+strconv.Quote(text), func() bool { return l.has(text) })
 }

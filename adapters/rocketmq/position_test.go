@@ -19,8 +19,8 @@ func noAutoCreate(cfg *adapters.Config) { cfg.NoAutoCreate = true }
 
 func TestAnOffsetPastTheEndStartsAtTheOldest(t *testing.T) {
 	t.Parallel()
-	var log logs
-	broker := target(t).Open(t, with("queues", "1"), log.collect)
+	var log adaptertest.Log
+	broker := target(t).Open(t, with("queues", "1"), log.AttachWarnings)
 	topic := adaptertest.Topic(t, broker, group)
 	kept := publish(t, broker, topic, "kept", 3)
 	require.NoError(t, admin(t).Commit(t.Context(), brokerAddr(t), groupName(topic), queue(topic, 0), 10))
@@ -28,7 +28,7 @@ func TestAnOffsetPastTheEndStartsAtTheOldest(t *testing.T) {
 
 	expect(t, adaptertest.Subscribe(t, broker, topic, group), slices.Concat(kept, confirmed))
 	awaitCommitted(t, topic, 7)
-	assert.True(t, log.has("reading it again from the oldest"))
+	assert.True(t, log.Has("reading it again from the oldest"))
 }
 
 func TestATopicThatIsMadeAgainIsReadFromItsStart(t *testing.T) {
@@ -95,15 +95,15 @@ func TestATopicThatIsMadeAgainUnderABacklogIsReadFromItsStart(t *testing.T) {
 // A broker that is down leaves the route, so its queues are let go and taken up again.
 func TestAQueueThatReturnsWithOtherMessagesIsReadFromItsStart(t *testing.T) {
 	t.Parallel()
-	var log logs
+	var log adaptertest.Log
 	op, board, direct := sharedOperator(t), newSwitchboard(t), target(t).Open(t, with("queues", "1"))
 	topic := adaptertest.Topic(t, direct, group)
-	messages := adaptertest.Subscribe(t, target(t).Open(t, via(board.url), noAutoCreate, log.collect), topic, group)
+	messages := adaptertest.Subscribe(t, target(t).Open(t, via(board.url), noAutoCreate, log.AttachWarnings), topic, group)
 	expect(t, messages, publish(t, direct, topic, "old", 5))
 	awaitCommitted(t, topic, 5)
 
 	board.editAnswers(strings.NewReplacer(`"perm":6`, `"perm":0`).Replace)
-	log.await(t, "queues that cannot be read")
+	log.Await(t, "queues that cannot be read")
 	op.deleteTopic(t, topic)
 	op.updateTopic(t, topic, 1, 1, readWrite)
 	sent := publish(t, direct, topic, "new", 8)

@@ -1,6 +1,8 @@
 package rocketmq_test
 
 import (
+	"bytes"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -39,13 +41,22 @@ func TestOnlySendOKIsSuccess(t *testing.T) {
 
 func TestOneKeyKeepsItsOrderAcrossBatches(t *testing.T) {
 	t.Parallel()
-	broker := target(t).Open(t)
+	board := newSwitchboard(t)
+	var batches atomic.Int32
+	board.inject(func(req *remoting.Command) int {
+		if req.Code == requestSendBatch {
+			batches.Add(1)
+		}
+		return 0
+	})
+	broker := target(t).Open(t, via(board.url))
 	topic := adaptertest.Topic(t, broker, group)
 	sent := adaptertest.Numbered(30, 1)
 	for _, msg := range sent {
 		msg.Payload = make([]byte, 200_000)
 	}
 	require.NoError(t, broker.Publisher().Publish(topic, sent...))
+	require.Greater(t, batches.Load(), int32(1), "the messages must span several batches")
 	assert.Equal(t, sent.IDs(), adaptertest.FirstArrivals(t, adaptertest.Subscribe(t, broker, topic, group), len(sent)))
 }
 
@@ -76,15 +87,21 @@ func TestMessagesOfTheStockClient(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, stock.Start())
 	defer func() { assert.NoError(t, stock.Shutdown()) }()
-	// Long enough for the client to compress it.
-	native := primitive.NewMessage(topic, make([]byte, 10_000)).WithTag("paid").WithKeys([]string{"A-1", "B"}).WithShardingKey("account-7")
+	// Long enough for the client to compress it. The client gets a copy, which it is free to change.
+	body := bytes.Repeat([]byte("tea "), 2500)
+	native := primitive.NewMessage(topic, bytes.Clone(body)).WithTag("paid").WithKeys([]string{"A-1", "B"}).WithShardingKey("account-7")
 	native.WithProperty("bizId", "A-1")
 	result, err := stock.SendSync(t.Context(), native)
 	require.NoError(t, err)
+	stored, err := admin(t).Pull(t.Context(), brokerAddr(t), remoting.Member{Group: groupName(topic)},
+		queue(topic, result.MessageQueue.QueueId), result.QueueOffset, 1, adaptertest.Patience)
+	require.NoError(t, err)
+	require.Len(t, stored.Messages, 1)
+	require.NotZero(t, stored.Messages[0].SysFlag&remoting.FlagCompressed, "the client did not compress the body")
 
 	got := adaptertest.Receive(t, adaptertest.Subscribe(t, broker, topic, group))
 	assert.Equal(t, result.MsgID, got.UUID)
-	assert.Equal(t, message.Payload(native.Body), got.Payload)
+	assert.Equal(t, message.Payload(body), got.Payload)
 	assert.Equal(t, message.Metadata{"bizId": "A-1", rocketmq.MetadataTag: "paid", rocketmq.MetadataKeys: "A-1 B"}, got.Metadata)
 	assert.Equal(t, "account-7", delivery(t, got).Key)
 }

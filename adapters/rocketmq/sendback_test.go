@@ -28,8 +28,8 @@ func expectRetry(t *testing.T, messages <-chan *message.Message, id string) {
 }
 
 func testDrainedBroker(t *testing.T, tg adaptertest.Target, op operator) {
-	var log logs
-	broker := tg.Open(t, concurrently, log.collect)
+	var log adaptertest.Log
+	broker := tg.Open(t, concurrently, log.AttachWarnings)
 	topic := adaptertest.Topic(t, broker, group)
 	sent := publish(t, broker, topic, "m", 1)
 	messages := adaptertest.Subscribe(t, broker, topic, group)
@@ -37,7 +37,7 @@ func testDrainedBroker(t *testing.T, tg adaptertest.Target, op operator) {
 	defer op.updateBrokerConfig(t, "brokerPermission=6")
 
 	expectRetry(t, messages, sent[0])
-	assert.True(t, log.has("sending message is forbidden"))
+	assert.True(t, log.Has("sending message is forbidden"))
 }
 
 func testLesserUser(t *testing.T, tg adaptertest.Target, op operator) {
@@ -46,15 +46,15 @@ func testLesserUser(t *testing.T, tg adaptertest.Target, op operator) {
 	op.call(t, op.broker, 3006, fields{"subject": "User:service"}, fmt.Sprintf(`{"subject":"User:service","policies":[{"entries":[
 		{"resource":"Topic:%s","actions":["Pub","Sub"],"decision":"Allow"},
 		{"resource":"Group:%s","actions":["Sub"],"decision":"Allow"}]}]}`, topic, groupName(topic)))
-	var log logs
-	broker := tg.Open(t, concurrently, log.collect, func(cfg *adapters.Config) { cfg.Username = "service" })
+	var log adaptertest.Log
+	broker := tg.Open(t, concurrently, log.AttachWarnings, func(cfg *adapters.Config) { cfg.Username = "service" })
 	messages := adaptertest.Subscribe(t, broker, topic, group)
 	expectRetry(t, messages, publish(t, broker, topic, "m", 1)[0])
 
 	// Without Get, the id of a batch's message could not be found again after a send-back.
 	op.sendBatch(t, topic, "own")
 	expectRetry(t, messages, "own")
-	assert.True(t, log.has("no permission"))
+	assert.True(t, log.Has("no permission"))
 
 	_, err := broker.Subscriber("others").Subscribe(t.Context(), topic)
 	require.ErrorContains(t, err, "no permission")

@@ -100,15 +100,15 @@ func TestQueuesThatComeAndGoLoseNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var log logs
+			var log adaptertest.Log
 			op := sharedOperator(t)
-			broker := target(t).Open(t, with("queues", "2"), log.collect)
+			broker := target(t).Open(t, with("queues", "2"), log.AttachWarnings)
 			topic := adaptertest.Topic(t, broker, group)
 			messages := adaptertest.Subscribe(t, broker, topic, group)
 			expect(t, messages, publish(t, broker, topic, "before", 2))
 
 			op.updateTopic(t, topic, c.readQueues, 2, c.perm)
-			log.await(t, "messages wait in queues that cannot be read")
+			log.Await(t, "messages wait in queues that cannot be read")
 			sent := publish(t, broker, topic, "meanwhile", 2)
 			op.updateTopic(t, topic, 3, 3, readWrite)
 			sent = append(sent, publish(t, target(t).Open(t), topic, "after", 3)...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -109,25 +110,47 @@ func testMemberJoinsAndLeaves(t *testing.T, target Target) {
 	Await(t, slowed, "the slow handler")
 
 	joiner := target.Open(t)
-	leave := runGuarded(t, db, st, joiner.Subscriber(group), topic, func(msg *message.Message) error {
+	sub := joiner.Subscriber(group)
+	if target.Database == testdb.SQLite {
+		// The slow handler has SQLite's one write lock, so the joiner gets no further than a delivery.
+		var err error
+		sub, err = message.MessageTransformSubscriberDecorator(func(*message.Message) { signal(shared) })(sub)
+		require.NoError(t, err)
+	}
+	leave := runGuarded(t, db, st, sub, topic, func(msg *message.Message) error {
 		signal(shared)
 		return handle(msg)
 	})
 	require.NoError(t, broker.Publisher().Publish(topic, sent[20:40]...))
-	// A broker may rightly leave a new member idle.
-	select {
-	case <-shared:
-	case <-time.After(6 * quiet):
-	}
+	extra := publishUntil(t, broker, topic, shared, "the new member to get a message")
 	leave()
 	require.NoError(t, joiner.Close())
 
 	require.NoError(t, broker.Publisher().Publish(topic, sent[40:]...))
 	released.Store(true)
 	close(release)
-	want := testdb.Once(append(sent.IDs(), "nacking", "slow")...)
+	want := testdb.Once(slices.Concat(sent.IDs(), extra, []string{"nacking", "slow"})...)
 	testdb.Await(t, "every message is applied", func() bool { return len(db.Ledger()) == len(want) })
 	assert.Equal(t, want, db.Ledger())
+}
+
+// publishUntil publishes messages, each with a new ordering key, until something has
+// happened, and returns their UUIDs. A member that joins needs them, because the
+// others may have taken every earlier message by the time it is given its share.
+func publishUntil(t *testing.T, broker *adapters.Broker, topic string, happened <-chan struct{}, what string) (ids []string) {
+	t.Helper()
+	for deadline := time.After(Patience); ; {
+		select {
+		case <-happened:
+			return ids
+		case <-deadline:
+			require.FailNow(t, "timed out waiting for "+what)
+		case <-time.After(quiet):
+			id := "extra-" + strconv.Itoa(len(ids))
+			require.NoError(t, broker.Publisher().Publish(topic, Keyed(id, id)))
+			ids = append(ids, id)
+		}
+	}
 }
 
 // signal notes on a channel of capacity 1 that something has happened.
