@@ -18,7 +18,8 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/relay"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
 )
@@ -38,9 +39,9 @@ type Config struct {
 // or [store.Store.Once]. It is safe for concurrent use.
 type Outbox struct {
 	engine *engine.Engine
-	table  outboxdb.Table
+	table  *tables.Outbox
 	cfg    Config
-	bell   *bell
+	waker  *relay.Waker
 }
 
 // New returns the outbox of st.
@@ -56,7 +57,8 @@ func New(st *store.Store, cfg Config) (*Outbox, error) {
 	cfg.MaxPayloadBytes = cmp.Or(cfg.MaxPayloadBytes, 1_000_000)
 	cfg.MaxMetadataBytes = cmp.Or(cfg.MaxMetadataBytes, 30_000)
 	e := engine.Of(st)
-	return &Outbox{engine: e, table: outboxdb.Of(e), cfg: cfg, bell: newBell(e)}, nil
+	table := e.Tables().Outbox
+	return &Outbox{engine: e, table: table, cfg: cfg, waker: relay.NewWaker(table)}, nil
 }
 
 // Publish adds messages in the transaction that their context carries. Give a
@@ -81,7 +83,7 @@ func (o *Outbox) Publish(topic string, msgs ...*message.Message) error {
 	if tx == nil {
 		return nil
 	}
-	tx.AfterCommit(o.bell.ringCommitted)
+	tx.AfterCommit(o.waker.RowsCommitted)
 	return o.add(tx, topic, msgs)
 }
 
@@ -115,14 +117,14 @@ func (p txPublisher) Publish(topic string, msgs ...*message.Message) error {
 	if err := p.box.add(dbconn.FromExecer(p.tx), topic, msgs); err != nil {
 		return err
 	}
-	p.box.bell.ringWritten()
+	p.box.waker.RowsWritten()
 	return nil
 }
 
 func (txPublisher) Close() error { return nil }
 
 func (o *Outbox) add(tx dbconn.Execer, topic string, msgs []*message.Message) error {
-	rows := make([]outboxdb.Row, len(msgs))
+	rows := make([]tables.OutboxRow, len(msgs))
 	for i, msg := range msgs {
 		var err error
 		if rows[i], err = o.row(topic, msg); err != nil {
@@ -135,13 +137,13 @@ func (o *Outbox) add(tx dbconn.Execer, topic string, msgs []*message.Message) er
 	return nil
 }
 
-func (o *Outbox) row(topic string, msg *message.Message) (outboxdb.Row, error) {
+func (o *Outbox) row(topic string, msg *message.Message) (tables.OutboxRow, error) {
 	s, err := stamp(topic, msg)
 	if err != nil {
-		return outboxdb.Row{}, err
+		return tables.OutboxRow{}, err
 	}
 	s.takeDelay()
-	o.engine.Observe(s.Context(), oncemill.Event{Kind: oncemill.EventEnqueue, Key: s.identity, Topic: topic, Message: s.Message, Count: 1})
+	o.engine.Observe(s.Context(), oncemill.Event{Kind: oncemill.EventEnqueue, Key: s.key, Topic: topic, Message: s.Message, Count: 1})
 	metadataBytes := 0
 	for name, value := range s.Metadata {
 		metadataBytes += len(name) + len(value)
@@ -150,10 +152,10 @@ func (o *Outbox) row(topic string, msg *message.Message) (outboxdb.Row, error) {
 		within("the payload", len(s.Payload), o.cfg.MaxPayloadBytes),
 		within("the metadata", metadataBytes, o.cfg.MaxMetadataBytes),
 	); err != nil {
-		return outboxdb.Row{}, err
+		return tables.OutboxRow{}, err
 	}
-	row := outboxdb.Row{
-		Topic: topic, MessageID: s.UUID, BizID: s.identity.BizID, BizType: s.identity.BizType, Key: s.key,
+	row := tables.OutboxRow{
+		Topic: topic, MessageID: s.UUID, BizID: s.key.BizID, BizType: s.key.BizType, OrderingKey: s.orderingKey,
 		Metadata: wire.EncodeMetadata(s.Metadata), Payload: s.Payload,
 	}
 	if s.due > time.Now().UnixMilli() {

@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/schema"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/relay"
 )
 
 // RelayConfig configures a [Relay]. The zero value is ready to use.
@@ -36,13 +34,7 @@ type RelayConfig struct {
 	ShutdownTimeout time.Duration
 }
 
-const (
-	maxBatchSize = 10_000
-	// maxBatchBytes bounds memory. A batch ends with the row that passes it.
-	maxBatchBytes = 8 << 20
-	// batchesInFlight lets reading, publishing and deleting overlap.
-	batchesInFlight = 3
-)
+const maxBatchSize = 10_000
 
 func (c RelayConfig) withDefaults() (RelayConfig, error) {
 	for field, value := range map[string]int64{
@@ -72,11 +64,7 @@ func (c RelayConfig) withDefaults() (RelayConfig, error) {
 // Relay moves committed messages from the outbox to a broker. Any number of
 // relays, in any number of processes, may share one outbox table.
 type Relay struct {
-	box    *Outbox
-	pub    message.Publisher
-	cfg    RelayConfig
-	health *health
-	calls  *calls
+	relay *relay.Relay
 }
 
 // NewRelay returns a relay from box to pub. pub must be safe for concurrent
@@ -98,97 +86,15 @@ func NewRelay(box *Outbox, pub message.Publisher, cfg RelayConfig) (*Relay, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := box.engine.Layout().Allows(schema.Relaying); err != nil {
+	if err := box.engine.Allows(schema.Relaying); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	return &Relay{box: box, pub: pub, cfg: cfg, health: newHealth(cfg), calls: newCalls(cfg.Concurrency)}, nil
+	return &Relay{relay.New(box.engine, box.waker, pub, relay.Config(cfg))}, nil
 }
 
 // Run relays until ctx ends, and then returns nil. It outlasts outages of the
 // database and of the broker, logging them as it backs off.
 func (r *Relay) Run(ctx context.Context) error {
-	// Work under way gets a while to be confirmed, and as long again to be recorded.
-	publishing, stopPublishing := backoff.Outlast(ctx, r.cfg.ShutdownTimeout/2)
-	defer stopPublishing()
-	recording, stopRecording := backoff.Outlast(ctx, r.cfg.ShutdownTimeout)
-	defer stopRecording()
-
-	r.box.bell.relays.Add(1)
-	defer r.box.bell.relays.Add(-1)
-	run := &relayRun{Relay: r, table: r.box.table.ForRelay(), running: ctx, publishing: publishing, recording: recording, settled: make(chan struct{}, 1)}
-	defer run.wg.Wait()
-	run.wg.Go(func() { r.box.bell.listen(ctx) })
-	run.loop()
+	r.relay.Run(ctx)
 	return nil
-}
-
-// relayRun is the state of one call of Run.
-type relayRun struct {
-	*Relay
-	table                          outboxdb.Table
-	running, publishing, recording context.Context
-	wg                             sync.WaitGroup
-	// settled rings when a batch ends, which may have freed held rows.
-	settled chan struct{}
-	// heldFrom is where the walk over held keys goes on.
-	heldFrom string
-}
-
-// soon is the first wait for a commit that has been announced.
-const soon = 2 * time.Millisecond
-
-func (r *relayRun) loop() {
-	slots := make(chan struct{}, batchesInFlight)
-	wait, failures := r.cfg.PollInterval, 0
-	for r.running.Err() == nil {
-		select {
-		case slots <- struct{}{}:
-		case <-r.running.Done():
-			return
-		}
-		start := time.Now()
-		b, more, err := r.claim()
-		r.wg.Go(func() {
-			defer func() { <-slots }()
-			if b != nil {
-				b.deliver()
-				signal(r.settled)
-			}
-		})
-		if err != nil {
-			failures++
-			r.box.engine.Logger().WarnContext(r.running, "relay cannot read the outbox", "error", err)
-			backoff.Sleep(r.running, r.health.pause(failures))
-			continue
-		}
-		if failures = 0; more {
-			continue
-		}
-		if took := time.Since(start); took > r.cfg.PollInterval/2 && b == nil {
-			// Passing over a paused topic's backlog is costly, so do it less often.
-			backoff.Sleep(r.running, min(4*took, r.cfg.MaxBackoff))
-		}
-		wait = r.idle(wait)
-	}
-}
-
-// idle waits for a reason to look again, and returns how long to wait next time.
-func (r *relayRun) idle(wait time.Duration) time.Duration {
-	timer := time.NewTimer(min(wait, r.cfg.PollInterval))
-	defer timer.Stop()
-	for written := r.box.bell.written; ; written = nil {
-		select {
-		case <-written:
-			// The caller's commit cannot be seen from here, so look for it often at first.
-			wait = soon
-			timer.Reset(min(wait, r.cfg.PollInterval))
-			continue
-		case <-timer.C:
-			wait = min(2*wait, r.cfg.PollInterval)
-		case <-r.box.bell.committed:
-		case <-r.settled:
-		case <-r.running.Done():
-		}
-		return wait
-	}
 }

@@ -36,7 +36,7 @@ func (s *stamped) schedule() error {
 		executeTime = min(max(until, executeTime+1), wire.MaxExecuteTime)
 		s.Metadata.Set(oncemill.MetadataExecuteTime, strconv.FormatInt(executeTime, 10))
 	}
-	s.identity.ExecuteTime, s.due = executeTime, min(max(executeTime, notBefore, due), wire.MaxExecuteTime)
+	s.key.ExecuteTime, s.due = executeTime, min(max(executeTime, notBefore, due), wire.MaxExecuteTime)
 	return cmp.Or(wire.RefuseSeconds(notBefore), wire.RefuseSeconds(executeTime))
 }
 
@@ -47,7 +47,7 @@ func (s *stamped) copiesTask(executeTime int64) bool {
 		return true
 	}
 	scope, err := engine.ScopeFrom(s.Context()) // Store.Once has no message to mark
-	return err == nil && scope.Key.ExecuteTime == executeTime && scope.Key.BizID == s.identity.BizID
+	return err == nil && scope.Key.ExecuteTime == executeTime && scope.Key.BizID == s.key.BizID
 }
 
 // takeDelay removes a delay that the outbox will serve. Left in, it would delay

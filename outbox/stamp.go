@@ -45,8 +45,8 @@ var errNilMessage = oncemill.Permanent(errors.New("outbox: a message is nil"))
 // stamped is a copy of a message, with the defaults filled in.
 type stamped struct {
 	*message.Message
-	identity oncemill.Key
-	key      string
+	key         oncemill.Key
+	orderingKey string
 	// due is in Unix milliseconds, or 0.
 	due int64
 }
@@ -71,21 +71,21 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 		return s, fmt.Errorf("outbox: set the bizId header, or mend the message: %w", err)
 	}
 	md := s.Metadata
-	s.identity.BizID = cmp.Or(given, outputID(msg), s.UUID)
-	s.identity.BizType = identity.BizType(md, topic)
-	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
-	if err := cmp.Or(s.schedule(), within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes)); err != nil {
+	s.key.BizID = cmp.Or(given, outputID(msg), s.UUID)
+	s.key.BizType = identity.BizType(md, topic)
+	s.orderingKey = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.key.BizID)
+	if err := cmp.Or(s.schedule(), within("bizId", len(s.key.BizID), oncemill.MaxBizIDBytes)); err != nil {
 		return s, err
 	}
 	if given != "" && md[oncemill.MetadataBizID] == "" {
 		s.separateFanOut(topic)
 	}
-	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)
+	wire.FillIdentity(md, s.key.BizID, s.key.BizType, s.orderingKey)
 	return s, cmp.Or(
 		within("the topic", len(topic), oncemill.MaxTopicBytes),
 		within("the message UUID", len(msg.UUID), oncemill.MaxBizIDBytes),
-		within("bizType, by default the topic,", len(s.identity.BizType), oncemill.MaxBizTypeBytes),
-		within("key", len(s.key), oncemill.MaxKeyBytes),
+		within("bizType, by default the topic,", len(s.key.BizType), oncemill.MaxBizTypeBytes),
+		within("key", len(s.orderingKey), oncemill.MaxKeyBytes),
 	)
 }
 
@@ -110,9 +110,9 @@ func (s *stamped) separateFanOut(topic string) {
 	if err != nil || scope.Key.BizID == "" {
 		return
 	}
-	digest := wire.Digest(s.identity)
+	digest := wire.Digest(s.key)
 	if n := scope.NextOutputOf(topic + string(digest[:])); n > 0 {
-		s.identity.BizID = hex.EncodeToString(digest[:16]) + "-" + strconv.FormatInt(n, 10)
+		s.key.BizID = hex.EncodeToString(digest[:16]) + "-" + strconv.FormatInt(n, 10)
 	}
 }
 

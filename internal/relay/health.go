@@ -1,4 +1,4 @@
-package outbox
+package relay
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -22,18 +22,21 @@ const (
 
 // health tells a broker's outage from a bad row, and backs off from both.
 type health struct {
-	cfg RelayConfig
+	cfg Config
 
 	mu       sync.Mutex
 	topics   map[string]*topicHealth
 	suspects map[int64]suspect
-	// batch shrinks when publishing times out, so a slow broker still makes progress.
-	batch int
+	// batchSize shrinks when publishing times out, so a slow broker still makes progress.
+	batchSize int
 }
 
 type topicHealth struct {
-	confirmed   int64
-	streak      int
+	// confirmed counts the calls that the broker has confirmed.
+	confirmed int64
+	// streak counts the rows that have failed since the last of them.
+	streak int
+	// outages counts the pauses since then, and so sets the length of the next.
 	outages     int
 	pausedUntil time.Time
 }
@@ -54,8 +57,8 @@ type verdict struct {
 	failures int
 }
 
-func newHealth(cfg RelayConfig) *health {
-	return &health{cfg: cfg, topics: map[string]*topicHealth{}, suspects: map[int64]suspect{}, batch: cfg.BatchSize}
+func newHealth(cfg Config) *health {
+	return &health{cfg: cfg, topics: map[string]*topicHealth{}, suspects: map[int64]suspect{}, batchSize: cfg.BatchSize}
 }
 
 func isOutage(err error) bool {
@@ -84,13 +87,14 @@ func (h *health) confirmed(topic string) {
 	defer h.mu.Unlock()
 	t := h.topic(topic)
 	*t = topicHealth{confirmed: t.confirmed + 1}
-	h.batch = min(h.batch+1+h.batch/4, h.cfg.BatchSize)
+	h.batchSize = min(h.batchSize+1+h.batchSize/4, h.cfg.BatchSize)
 }
 
-// failed judges one row's failure. A publisher that is not ours does not say
-// whose fault it was, so the row is blamed only if its topic has taken other
-// messages since the row last failed.
-func (h *health) failed(row *outboxdb.Row, err error, now time.Time) verdict {
+// failed judges one row's failure. A publisher that is not ours does not say whose
+// fault it was. So the failure counts as an attempt only if other messages of the
+// topic were published since this row last failed. If none were, the topic is
+// probably at fault, and the row waits.
+func (h *health) failed(row *tables.OutboxRow, err error, now time.Time) verdict {
 	outage := isOutage(err)
 	if !outage && oncemill.IsPermanent(err) {
 		return verdict{park: true}
@@ -99,13 +103,13 @@ func (h *health) failed(row *outboxdb.Row, err error, now time.Time) verdict {
 	defer h.mu.Unlock()
 	t := h.topic(row.Topic)
 	if errors.Is(err, wire.ErrNoGroup) {
-		// The topic is not paused: its new rows hold up their keys until they are set aside.
+		// The topic is not paused: its new rows hold up their ordering keys until they are set aside.
 		t.outages++
 		return verdict{failures: t.outages}
 	}
 	t.streak++
 	if errors.Is(err, context.DeadlineExceeded) {
-		h.batch = max(h.batch/2, 1)
+		h.batchSize = max(h.batchSize/2, 1)
 	}
 	if (outage || t.streak >= outageStreak) && !now.Before(t.pausedUntil) {
 		t.outages++
@@ -128,7 +132,7 @@ func (h *health) failed(row *outboxdb.Row, err error, now time.Time) verdict {
 	return v
 }
 
-// limits returns how many rows to take next, and which topics to leave alone.
+// limits returns how many rows to lease next, and which topics to leave alone.
 func (h *health) limits(now time.Time) (rows int, paused []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -137,5 +141,5 @@ func (h *health) limits(now time.Time) (rows int, paused []string) {
 			paused = append(paused, name)
 		}
 	}
-	return h.batch, paused
+	return h.batchSize, paused
 }
