@@ -11,16 +11,17 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/store"
 )
 
 // change is a request to replay or discard. Its form names the messages, and
 // its query is that of the page to return to.
 type change struct {
-	refs      []inspect.Ref
+	refs      []tables.Ref
 	confirmed bool
 	backPage  string
 	backQuery url.Values
@@ -36,7 +37,7 @@ func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch c
 		return ch, badRequest(fmt.Errorf("select 1 to %d messages, not %d", pageSize, len(names)))
 	}
 	for _, name := range names {
-		ref, err := inspect.ParseRef(name)
+		ref, err := tables.ParseRef(name)
 		if err != nil {
 			return ch, badRequest(err)
 		}
@@ -44,8 +45,8 @@ func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch c
 			ch.refs = append(ch.refs, ref)
 		}
 	}
-	// The page lists the newest first, and replays should keep their first order.
-	slices.SortFunc(ch.refs, func(a, b inspect.Ref) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
+	// The list has the newest first. A confirmation shows the oldest first, as they will be replayed.
+	slices.SortFunc(ch.refs, func(a, b tables.Ref) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
 	ch.confirmed = r.PostForm.Get("confirm") == "yes"
 	if id := query.Get("id"); id != "" {
 		ch.backPage, ch.backQuery = "trace", url.Values{"id": {id}}
@@ -69,19 +70,15 @@ func (c *Console) replay(w http.ResponseWriter, r *http.Request, query url.Value
 	if err != nil {
 		return err
 	}
-	chosen := inspect.NewSelection()
+	chosen := kept.NewSelection()
 	for _, m := range messages {
-		chosen.Add(m)
+		chosen.Add(m.Ref, string(m.BizID))
 	}
 	if len(chosen.StandIns) > 0 && !ch.confirmed {
-		return c.confirm(w, ch, confirmView{Verb: "Replay", Question: "Replay without an id?", Warning: deadletter.StandInRisk, Messages: messages})
+		return c.confirm(w, ch, confirmView{Verb: "Replay", Question: "Replay without an id?", Warning: kept.StandInRisk, Messages: messages})
 	}
-	return c.apply(w, r, ch, "replayed", func(ctx context.Context, ref inspect.Ref) error {
-		if chosen.StandIns[ref] {
-			return c.store.ReplayAsNew(ctx, ref)
-		}
-		return c.store.Replay(ctx, ref)
-	})
+	chosen.Refs = ch.refs // with those that have gone, so that the notice counts them
+	return c.apply(w, r, ch, "replayed", kept.Replay, chosen)
 }
 
 // discard cannot be undone, so it first shows what would go.
@@ -91,7 +88,7 @@ func (c *Console) discard(w http.ResponseWriter, r *http.Request, query url.Valu
 		return err
 	}
 	if ch.confirmed {
-		return c.apply(w, r, ch, "discarded", c.store.Discard)
+		return c.apply(w, r, ch, "discarded", kept.Discard, kept.Selection{Refs: ch.refs})
 	}
 	messages, err := c.stillParked(r, ch.refs)
 	if err != nil {
@@ -106,7 +103,7 @@ func (c *Console) discard(w http.ResponseWriter, r *http.Request, query url.Valu
 	})
 }
 
-func (c *Console) stillParked(r *http.Request, refs []inspect.Ref) (messages []inspect.Parked, err error) {
+func (c *Console) stillParked(r *http.Request, refs []tables.Ref) (messages []inspect.Parked, err error) {
 	err = c.query(r.Context(), func(ctx context.Context) error {
 		for _, ref := range refs {
 			if m, err := c.store.Get(ctx, ref, 0); err == nil {
@@ -133,27 +130,28 @@ func (c *Console) confirm(w http.ResponseWriter, ch change, v confirmView) error
 }
 
 // apply stops at the first failure. It redirects, so that a reload repeats nothing.
-func (c *Console) apply(w http.ResponseWriter, r *http.Request, ch change, verb string, do func(context.Context, inspect.Ref) error) error {
-	var done, gone int
+func (c *Console) apply(w http.ResponseWriter, r *http.Request, ch change, verb string, action kept.Action, chosen kept.Selection) error {
+	logChange := func(ref tables.Ref, err error) {
+		if err == nil {
+			c.logger.Info("the console changed a parked message", "change", verb, "ref", ref.String(), "client", r.RemoteAddr)
+		}
+	}
+	var result kept.Result
 	if err := c.query(r.Context(), func(ctx context.Context) error {
-		for _, ref := range ch.refs {
-			switch err := do(ctx, ref); {
-			case err == nil:
-				done++
-				c.logger.Info("the console changed a parked message", "change", verb, "ref", ref.String(), "client", r.RemoteAddr)
-			case errors.Is(err, store.ErrNotFound):
-				gone++
-			default:
-				return fmt.Errorf("stopped at %s: %w", ref, err)
-			}
+		result = c.kept.DoAll(ctx, chosen, kept.Bulk{Action: action, MaxFailures: 1, Progress: logChange})
+		switch {
+		case len(result.Failed) > 0:
+			return fmt.Errorf("stopped at %s: %w", result.Failed[0].Ref, result.Failed[0].Err)
+		case len(result.Untried) > 0:
+			return fmt.Errorf("stopped at %s: %w", result.Untried[0], ctx.Err())
 		}
 		return nil
 	}); err != nil {
-		return fmt.Errorf("%s %d of %d: %w", verb, done, len(ch.refs), err)
+		return fmt.Errorf("%s %d of %d: %w", verb, result.Changed, len(ch.refs), err)
 	}
-	for name, n := range map[string]int{verb: done, "gone": gone} {
+	for name, n := range map[string]int64{verb: result.Changed, "gone": result.Gone} {
 		if n > 0 {
-			ch.backQuery.Set(name, strconv.Itoa(n))
+			ch.backQuery.Set(name, strconv.FormatInt(n, 10))
 		}
 	}
 	redirect(w, link(ch.backPage, ch.backQuery))

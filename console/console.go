@@ -16,8 +16,11 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -33,11 +36,12 @@ type Config struct {
 type Console struct {
 	cfg     Config
 	store   inspect.Store
+	kept    kept.Messages
 	logger  *slog.Logger
 	origins http.CrossOriginProtection
 	history history
 	// turns keeps a crowd of readers from taking the handlers' connections.
-	turns chan struct{}
+	turns *semaphore.Weighted
 }
 
 const maxConnections = 2
@@ -52,19 +56,16 @@ func New(st *store.Store, cfg Config) (*Console, error) {
 	}
 	cfg.QueryTimeout = cmp.Or(cfg.QueryTimeout, 10*time.Second)
 	e := engine.Of(st)
-	return &Console{cfg: cfg, store: inspect.Of(e), logger: e.Logger(), turns: make(chan struct{}, maxConnections)}, nil
+	return &Console{cfg: cfg, store: inspect.Of(e), kept: kept.Of(e), logger: e.Logger(), turns: semaphore.NewWeighted(maxConnections)}, nil
 }
 
 // query runs one request's database work, in its turn and within the timeout.
 func (c *Console) query(ctx context.Context, work func(context.Context) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.QueryTimeout)
 	defer cancel()
-	select {
-	case c.turns <- struct{}{}:
-		defer func() { <-c.turns }()
+	if err = c.turns.Acquire(ctx, 1); err == nil {
+		defer c.turns.Release(1)
 		err = work(ctx)
-	case <-ctx.Done():
-		err = ctx.Err()
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("the database did not answer within %s: %w", c.cfg.QueryTimeout, err)

@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"golang.org/x/sync/semaphore"
 )
 
 func TestRequestsTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &Console{cfg: Config{QueryTimeout: time.Second}, turns: make(chan struct{}, maxConnections)}
+		c := &Console{cfg: Config{QueryTimeout: time.Second}, turns: semaphore.NewWeighted(maxConnections)}
 		release := make(chan struct{})
 		for range maxConnections {
 			go func() { _ = c.query(t.Context(), func(context.Context) error { <-release; return nil }) }()

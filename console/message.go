@@ -12,6 +12,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // What a page shows of one message.
@@ -39,7 +40,7 @@ type headerView struct {
 }
 
 func (c *Console) get(r *http.Request, query url.Values, payloadBytes int) (m inspect.Message, err error) {
-	ref, err := inspect.ParseRef(query.Get("ref"))
+	ref, err := tables.ParseRef(query.Get("ref"))
 	if err != nil {
 		return m, badRequest(err)
 	}

@@ -13,8 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
@@ -60,9 +61,10 @@ func exercise(t *testing.T, admin, db *testdb.DB) {
 		require.True(t, bytes.Equal(payloads[i], msg.Payload), "payload %d is changed", i)
 	}
 
-	letters := deadletter.Of(e)
-	require.NoError(t, letters.Park(ctx, deadletter.Letter{
-		LetterKey: everyByte[:32], Key: oncemill.Key{Consumer: "c", BizType: "t", BizID: "0"}, Message: message.NewMessage("", nil), Err: assert.AnError,
+	letters := kept.Of(e)
+	require.NoError(t, letters.Park(ctx, kept.Letter{
+		LetterKey: everyByte[:32], Key: oncemill.Key{Consumer: "c", BizType: "t", BizID: "0"}, Message: message.NewMessage("", nil),
+		Reason: tables.ReasonFailed, Err: assert.AnError,
 	}))
 	issuer, err := token.New(r.st, token.Config{})
 	require.NoError(t, err)

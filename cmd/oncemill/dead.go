@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 func (a *app) deadCommand() *cobra.Command {
@@ -23,7 +23,7 @@ which a consumer gave up on, and o12 an outbox row that the broker refused.`,
 	return cmd
 }
 
-func addFilterFlags(cmd *cobra.Command, filter *inspect.Filter) {
+func addFilterFlags(cmd *cobra.Command, filter *tables.Filter) {
 	f := cmd.Flags()
 	f.Var((*sourceFlag)(&filter.Source), "source", "only dead letters (consumer), or only parked rows (outbox)")
 	f.StringVar(&filter.BizID, "biz-id", "", "only this `ID`")
@@ -31,13 +31,13 @@ func addFilterFlags(cmd *cobra.Command, filter *inspect.Filter) {
 	f.StringVar(&filter.Topic, "topic", "", "only this `TOPIC`")
 	f.StringVar(&filter.Error, "error", "", "only those whose last error contains `TEXT`")
 	_ = cmd.RegisterFlagCompletionFunc("source",
-		cobra.FixedCompletions([]string{string(inspect.Consumer), string(inspect.Outbox)}, cobra.ShellCompDirectiveNoFileComp))
+		cobra.FixedCompletions([]string{string(tables.FromConsumer), string(tables.FromOutbox)}, cobra.ShellCompDirectiveNoFileComp))
 }
 
-type sourceFlag inspect.Source
+type sourceFlag tables.Source
 
 func (s *sourceFlag) Set(text string) error {
-	if source := inspect.Source(text); source != inspect.Consumer && source != inspect.Outbox {
+	if source := tables.Source(text); source != tables.FromConsumer && source != tables.FromOutbox {
 		return errors.New("want consumer or outbox")
 	}
 	*s = sourceFlag(text)
@@ -47,8 +47,8 @@ func (s *sourceFlag) Set(text string) error {
 func (s *sourceFlag) String() string { return string(*s) }
 func (*sourceFlag) Type() string     { return "SOURCE" }
 
-func parseRef(text string) (inspect.Ref, error) {
-	ref, err := inspect.ParseRef(text)
+func parseRef(text string) (tables.Ref, error) {
+	ref, err := tables.ParseRef(text)
 	if err != nil {
 		return ref, usagef("%w", err)
 	}
@@ -63,7 +63,7 @@ func (a *app) completeRefs(cmd *cobra.Command, _ []string, typed string) (refs [
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	if view, err := a.openView(ctx, reading); err == nil {
-		page, _ := view.List(ctx, inspect.Filter{NewestFirst: true}, 100)
+		page, _ := view.List(ctx, tables.Filter{NewestFirst: true}, 100)
 		for _, p := range page.Messages {
 			// No description: a shell's completion script is no place for stored text.
 			if strings.HasPrefix(p.Ref.String(), typed) {

@@ -2,17 +2,17 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/oncemill/oncemill/internal/deadletter"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
-	"github.com/oncemill/oncemill/store"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // change is replay or discard.
@@ -21,33 +21,30 @@ type change struct {
 	// question takes the number of messages.
 	question string
 	// final is set if the change cannot be undone, and so is confirmed even for one REF.
-	final bool
-	apply func(inspect.Store, context.Context, inspect.Ref) error
-	// applyToStandIn, if set, takes the place of apply for a letter with no usable
-	// id, once a person has agreed to the risk.
-	applyToStandIn func(inspect.Store, context.Context, inspect.Ref) error
+	final  bool
+	action kept.Action
 	// next says what follows the change.
 	next string
 }
 
 type changeFlags struct {
 	consent
-	filter inspect.Filter
+	filter tables.Filter
 	all    bool
 }
 
 type changeResult struct {
-	Action  string        `json:"action"`
-	DryRun  bool          `json:"dryRun"`
-	Matched []inspect.Ref `json:"matched"`
-	Changed int64         `json:"changed"`
+	Action  string       `json:"action"`
+	DryRun  bool         `json:"dryRun"`
+	Matched []tables.Ref `json:"matched"`
+	Changed int64        `json:"changed"`
 	// Gone counts those that were applied or removed meanwhile.
 	Gone   int64           `json:"gone"`
 	Failed []changeFailure `json:"failed"`
 }
 
 type changeFailure struct {
-	Ref   inspect.Ref  `json:"ref"`
+	Ref   tables.Ref   `json:"ref"`
 	Error display.Text `json:"error"`
 }
 
@@ -61,11 +58,11 @@ func (a *app) deadReplayCommand() *cobra.Command {
 	var asNew bool
 	cmd := a.changeCommand(func() change {
 		c := change{
-			verb: "replay", past: "Replayed", question: "Replay %s?", apply: inspect.Store.Replay, applyToStandIn: inspect.Store.ReplayAsNew,
+			verb: "replay", past: "Replayed", question: "Replay %s?", action: kept.Replay,
 			next: "A relay must be running to send them. A dead letter stays listed until its consumer has applied it.",
 		}
 		if asNew {
-			c.question, c.final, c.apply = "Apply %s as new, in addition to what was applied under the same id?", true, inspect.Store.ReplayAsNew
+			c.question, c.final, c.action = "Apply %s as new, in addition to what was applied under the same id?", true, kept.ReplayAsNew
 		}
 		return c
 	}, &cobra.Command{
@@ -91,7 +88,7 @@ be applied twice, so its replay must be confirmed.`,
 
 func (a *app) deadDiscardCommand() *cobra.Command {
 	return a.changeCommand(func() change {
-		return change{verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, apply: inspect.Store.Discard}
+		return change{verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, action: kept.Discard}
 	}, &cobra.Command{
 		Use:   "discard",
 		Short: "Delete messages without applying them",
@@ -118,17 +115,18 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 	if err != nil {
 		return err
 	}
-	view, err := a.openView(ctx, o.access())
+	st, err := a.openStore(ctx, o.access(), nil)
 	if err != nil {
 		return err
 	}
-	chosen, preview, err := choose(ctx, view, named, o.filter)
+	e := engine.Of(st)
+	chosen, preview, err := choose(ctx, e, named, o.filter)
 	if err != nil {
 		return err
 	}
-	refs, risky := chosen.Refs, c.applyToStandIn != nil && len(chosen.StandIns) > 0
+	refs, risky := chosen.Refs, c.action != kept.Discard && len(chosen.StandIns) > 0
 	if risky {
-		fmt.Fprintf(a.err, "Without a usable id: %s. %s\n", display.Count(int64(len(chosen.StandIns)), "message"), deadletter.StandInRisk)
+		fmt.Fprintf(a.err, "Without a usable id: %s. %s\n", display.Count(int64(len(chosen.StandIns)), "message"), kept.StandInRisk)
 	}
 	result := changeResult{Action: c.verb, DryRun: o.dryRun, Matched: refs, Failed: []changeFailure{}}
 	count := display.Count(int64(len(refs)), "message")
@@ -152,14 +150,14 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 			return err
 		}
 	}
-	a.applyChange(ctx, view, c, chosen, &result)
+	a.applyChange(ctx, kept.Of(e), c, chosen, &result)
 	return a.reportChange(c, result)
 }
 
 // named parses the REFs, and sees that exactly one way of choosing was used.
-func (o changeFlags) named(args []string) (refs []inspect.Ref, _ error) {
+func (o changeFlags) named(args []string) (refs []tables.Ref, _ error) {
 	ways := 0
-	for _, used := range [...]bool{len(args) > 0, o.filter != inspect.Filter{}, o.all} {
+	for _, used := range [...]bool{len(args) > 0, o.filter != tables.Filter{}, o.all} {
 		if used {
 			ways++
 		}
@@ -181,48 +179,35 @@ func (o changeFlags) named(args []string) (refs []inspect.Ref, _ error) {
 
 // choose fixes the list before anything is asked, so a message that is parked
 // while the question is open is left alone.
-func choose(ctx context.Context, view inspect.Store, named []inspect.Ref, filter inspect.Filter) (chosen inspect.Selection, preview []inspect.Parked, err error) {
+func choose(ctx context.Context, e *engine.Engine, named []tables.Ref, filter tables.Filter) (chosen kept.Selection, preview []inspect.Parked, err error) {
+	view := inspect.Of(e)
 	if len(named) == 0 {
-		if chosen, err = view.Select(ctx, filter); err != nil {
+		if chosen, err = kept.Of(e).Select(ctx, filter); err != nil {
 			return chosen, nil, err
 		}
 		page, err := view.List(ctx, filter, min(max(len(chosen.Refs), 1), previewRows))
 		return chosen, page.Messages, err
 	}
-	chosen = inspect.NewSelection()
+	chosen = kept.NewSelection()
 	for _, ref := range named {
 		m, err := view.Get(ctx, ref, 1)
 		if err != nil {
 			return chosen, nil, fmt.Errorf("%w, so nothing was changed", rewordedError{err})
 		}
-		if chosen.Add(m.Parked); len(preview) < previewRows {
+		if chosen.Add(m.Ref, string(m.BizID)); len(preview) < previewRows {
 			preview = append(preview, m.Parked)
 		}
 	}
 	return chosen, preview, nil
 }
 
-// applyChange goes in order, which keeps the order of the letters of one key.
-func (a *app) applyChange(ctx context.Context, view inspect.Store, c change, chosen inspect.Selection, result *changeResult) {
-	advance, done := a.progress(c.verb, int64(len(result.Matched)))
+func (a *app) applyChange(ctx context.Context, messages kept.Messages, c change, chosen kept.Selection, result *changeResult) {
+	advance, done := a.progress(c.verb, int64(len(chosen.Refs)))
 	defer done()
-	for _, ref := range result.Matched {
-		if ctx.Err() != nil || len(result.Failed) == maxFailures {
-			return
-		}
-		apply := c.apply
-		if c.applyToStandIn != nil && chosen.StandIns[ref] {
-			apply = c.applyToStandIn
-		}
-		switch err := apply(view, ctx, ref); {
-		case err == nil:
-			result.Changed++
-		case errors.Is(err, store.ErrNotFound):
-			result.Gone++
-		default:
-			result.Failed = append(result.Failed, changeFailure{ref, display.Text(rewordedError{err}.Error())})
-		}
-		advance(1)
+	r := messages.DoAll(ctx, chosen, kept.Bulk{Action: c.action, MaxFailures: maxFailures, Progress: func(tables.Ref, error) { advance(1) }})
+	result.Changed, result.Gone = r.Changed, r.Gone
+	for _, f := range r.Failed {
+		result.Failed = append(result.Failed, changeFailure{f.Ref, display.Text(rewordedError{f.Err}.Error())})
 	}
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oncemill/oncemill/internal/deadletter"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
 )
@@ -20,11 +21,11 @@ func TestAReplayThatCanDoubleAnEffectNeedsConsent(t *testing.T) {
 	park(t, st, keyOf("stock", "unidentified-1"), "orders", "no id", nil)
 	park(t, st, keyOf("stock", "A"), "orders", "other content", nil)
 	park(t, st, keyOf("stock", "B"), "orders", "timeout", nil)
-	db.MustExec("UPDATE dead_letter SET reason = ? WHERE id = 2", []byte(deadletter.Mismatch))
+	db.MustExec("UPDATE dead_letter SET reason = ? WHERE id = 2", []byte(tables.ReasonMismatch))
 	assert.Equal(t, []any{"no-key", "mismatch", "failed"}, c.json(exitOK, "dead", "list").each("messages", "reason"))
 
-	assert.Contains(t, c.exits(exitUsage, "dead", "replay", "d1").err, deadletter.StandInRisk)
-	assert.Contains(t, c.typing("n\n").exits(exitFailed, "dead", "replay", "--all").err, deadletter.StandInRisk)
+	assert.Contains(t, c.exits(exitUsage, "dead", "replay", "d1").err, kept.StandInRisk)
+	assert.Contains(t, c.typing("n\n").exits(exitFailed, "dead", "replay", "--all").err, kept.StandInRisk)
 	assert.Contains(t, c.exits(exitUsage, "dead", "replay", "d2", "--as-new").err, "in addition to")
 	assert.Contains(t, c.exits(exitFailed, "dead", "replay", "d3", "--as-new", "--yes").out, "use a plain replay")
 	require.Zero(t, db.Count("outbox_message"))

@@ -9,12 +9,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 const maxPage = 1000
 
 func (a *app) deadListCommand() *cobra.Command {
-	var filter inspect.Filter
+	var filter tables.Filter
 	var after string
 	var limit int
 	cmd := &cobra.Command{
@@ -43,7 +44,7 @@ func (a *app) deadListCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listDead(ctx context.Context, filter inspect.Filter, limit int) error {
+func (a *app) listDead(ctx context.Context, filter tables.Filter, limit int) error {
 	view, err := a.openView(ctx, reading)
 	if err != nil {
 		return err
@@ -69,21 +70,11 @@ func writeParked(w io.Writer, messages []inspect.Parked) {
 		fmt.Fprintln(w, "REF\tSTATE\tPARKED (UTC)\tCONSUMER\tTOPIC\tBIZID\tATTEMPTS\tERROR")
 		for _, p := range messages {
 			consumer := p.Consumer.String()
-			if p.Ref.Source == inspect.Outbox {
+			if p.Ref.Source == tables.FromOutbox {
 				consumer = "-"
 			}
 			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n",
-				p.Ref, stateOf(p), p.ParkedAt.Format(time.DateTime), consumer, p.Topic, p.BizID, p.Attempts, p.Error.Summary(60))
+				p.Ref, p.State(), p.ParkedAt.Format(time.DateTime), consumer, p.Topic, p.BizID, p.Attempts, p.Error.Summary(60))
 		}
 	})
-}
-
-func stateOf(p inspect.Parked) inspect.State {
-	switch {
-	case p.Ref.Source == inspect.Outbox:
-		return inspect.Refused
-	case p.Replaying:
-		return inspect.Replaying
-	}
-	return inspect.DeadLetter
 }

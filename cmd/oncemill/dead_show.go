@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // shownPayloadBytes keeps a large payload from flooding the terminal.
@@ -63,7 +64,7 @@ func (a *app) showDead(ctx context.Context, name string, payloadOnly bool) error
 
 func writeMessage(w io.Writer, m inspect.Message) {
 	const indent = "    "
-	state := stateOf(m.Parked)
+	state := m.State()
 	fmt.Fprintf(w, "%s %s: %s\n", state, m.Ref, state.Meaning())
 	field := func(name string, value any) { fmt.Fprintf(w, "%s%-12s %v\n", indent, name, value) }
 	field("bizId", m.BizID)
@@ -71,7 +72,7 @@ func writeMessage(w io.Writer, m inspect.Message) {
 	if m.ExecuteTime != 0 {
 		field("executeTime", m.ExecuteTime)
 	}
-	if m.Ref.Source == inspect.Consumer {
+	if m.Ref.Source == tables.FromConsumer {
 		field("consumer", m.Consumer)
 		field("reason", m.Reason)
 	}

@@ -22,8 +22,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
@@ -186,8 +187,8 @@ func park(t *testing.T, st *store.Store, key oncemill.Key, topic, cause string, 
 		msg = message.NewMessage("m-"+key.BizID, nil)
 	}
 	digest := wire.Digest(key)
-	require.NoError(t, deadletter.Of(engine.Of(st)).Park(t.Context(), deadletter.Letter{
-		LetterKey: digest[:], Key: key, Topic: topic, Message: msg, Err: errors.New(cause), Attempts: 3,
+	require.NoError(t, kept.Of(engine.Of(st)).Park(t.Context(), kept.Letter{
+		LetterKey: digest[:], Key: key, Topic: topic, Message: msg, Err: errors.New(cause), Reason: seed.Reason(key.BizID), Attempts: 3,
 	}))
 }
 

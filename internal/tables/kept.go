@@ -177,6 +177,14 @@ type KeptMessages struct {
 	complete func(context.Context, dbconn.Querier, *Kept, Detail) (bool, error)
 }
 
+// Kept returns the kept messages of a source.
+func (s *Set) Kept(source Source) *KeptMessages {
+	if source == FromOutbox {
+		return s.Outbox.Parked
+	}
+	return s.DeadLetters.Kept
+}
+
 // List returns up to limit messages that match f.
 func (t *KeptMessages) List(ctx context.Context, f Filter, d Detail, limit int) ([]Kept, error) {
 	return t.read(ctx, t.db.Pool(), f, d, limit)

@@ -8,11 +8,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/store"
-	"github.com/oncemill/oncemill/telemetry/internal/printable"
 )
 
 var (
@@ -75,11 +74,11 @@ func (g *gauges) Collect(ch chan<- prometheus.Metric) {
 func (g *gauges) read() ([]prometheus.Metric, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), g.cfg.QueryTimeout)
 	defer cancel()
-	stats, err := outboxdb.Of(g.engine).Stats(ctx)
+	stats, err := g.engine.Tables().Outbox.Stats(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("count the outbox: %w", err)
 	}
-	backlogs, err := deadletter.Of(g.engine).Census(ctx)
+	backlogs, err := g.engine.Tables().DeadLetters.Backlogs(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("count the dead letters: %w", err)
 	}
@@ -97,12 +96,12 @@ func (g *gauges) read() ([]prometheus.Metric, error) {
 }
 
 // byLabel merges the backlogs past limit. A label that came twice would fail the scrape.
-func byLabel(backlogs []deadletter.Backlog, limit int) map[string]deadletter.Backlog {
-	merged := map[string]deadletter.Backlog{}
+func byLabel(backlogs []tables.LetterBacklog, limit int) map[string]tables.LetterBacklog {
+	merged := map[string]tables.LetterBacklog{}
 	for i, b := range backlogs {
 		label := otherLabel
 		if i < limit {
-			label = printable.Name(b.Consumer)
+			label = display.Label(b.Consumer)
 		}
 		if before, ok := merged[label]; ok {
 			b.Letters, b.NewestAge = b.Letters+before.Letters, min(b.NewestAge, before.NewestAge)

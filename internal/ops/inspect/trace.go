@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Trace is all that a store holds about one bizId, oldest first.
@@ -28,7 +28,7 @@ const MaxEvents = 500
 type Event struct {
 	Time        time.Time    `json:"time"`
 	State       State        `json:"state"`
-	Ref         Ref          `json:"ref,omitzero"`
+	Ref         tables.Ref   `json:"ref,omitzero"`
 	Consumer    display.Text `json:"consumer,omitempty"`
 	BizType     display.Text `json:"bizType"`
 	ExecuteTime int64        `json:"executeTime,omitempty"`
@@ -45,7 +45,7 @@ type Event struct {
 // State is what a row says about its message.
 type State string
 
-// The states.
+// The states. The first four are also the words of [tables.OutboxTrace].
 const (
 	Pending    State = "pending"
 	Delayed    State = "delayed"
@@ -128,40 +128,67 @@ func (s Store) Trace(ctx context.Context, bizID string) (Trace, error) {
 }
 
 func (s Store) outboxEvents(ctx context.Context, bizID string) ([]Event, error) {
-	var events []Event
-	err := s.query(ctx, func(scan dbconn.Scan) error {
-		var e Event
-		var id, at, due int64
-		err := scan(&id, (*string)(&e.State), text(&e.BizType), text(&e.MessageID), text(&e.Topic), text(&e.Key), &e.Attempts, text(&e.Error), &at, &due)
-		e.Time = utc(at)
+	rows, err := s.tables.Outbox.Trace(ctx, bizID, MaxEvents+1)
+	events := make([]Event, len(rows))
+	for i, r := range rows {
+		e := Event{
+			Time: r.CreatedAt, State: State(r.State), BizType: display.Text(r.BizType), MessageID: display.Text(r.MessageID),
+			Topic: display.Text(r.Topic), Key: display.Text(r.OrderingKey), Attempts: r.Attempts, Error: display.Text(r.Error),
+		}
 		switch e.State {
 		case Refused:
-			e.Ref = Ref{Outbox, id}
+			e.Ref = tables.Ref{Source: tables.FromOutbox, ID: r.ID}
 		case Delayed:
-			e.Due = utc(due)
+			e.Due = r.DueAt
 		}
-		events = append(events, e)
-		return err
-	}, `SELECT id, CASE WHEN state = `+outboxdb.Parked+` THEN '`+string(Refused)+`'
-			WHEN state = `+outboxdb.Held+` THEN '`+string(Held)+`'
-			WHEN is_delayed = 1 AND lease_token = 0 AND last_error IS NULL AND due_at > `+s.engine.Syntax().Now+` THEN '`+string(Delayed)+`'
-			ELSE '`+string(Pending)+`' END,
-		biz_type, message_id, topic, msg_key, attempts, `+clipped("last_error", maxErrorBytes)+`, `+s.millis("created_at")+`, `+s.millis("due_at")+`
-		FROM `+s.engine.Layout().Outbox()+` WHERE biz_id = ? ORDER BY id LIMIT ?`, []byte(bizID), MaxEvents+1)
+		events[i] = e
+	}
 	return events, err
 }
 
 func (s Store) deadEvents(ctx context.Context, bizID string) ([]Event, error) {
-	page, err := s.List(ctx, Filter{Source: Consumer, BizID: bizID}, MaxEvents+1)
+	page, err := s.List(ctx, tables.Filter{Source: tables.FromConsumer, BizID: bizID}, MaxEvents+1)
 	events := make([]Event, len(page.Messages))
 	for i, p := range page.Messages {
 		events[i] = Event{
-			Time: p.ParkedAt, State: DeadLetter, Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
+			Time: p.ParkedAt, State: p.State(), Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
 			MessageID: p.MessageID, Topic: p.Topic, Attempts: p.Attempts, Error: p.Error,
-		}
-		if p.Replaying {
-			events[i].State = Replaying
 		}
 	}
 	return events, err
+}
+
+func (s Store) recordEvents(ctx context.Context, bizID string) ([]Event, error) {
+	records, err := s.tables.Records.WithBizID(ctx, bizID, MaxEvents+1)
+	events := make([]Event, len(records))
+	for i := range records {
+		events[i] = recordEvent(&records[i])
+	}
+	return events, err
+}
+
+func (s Store) archiveEvents(ctx context.Context, bizID string) ([]Event, error) {
+	records, err := s.tables.Records.ArchivedWithBizID(ctx, bizID, MaxEvents+1)
+	events := make([]Event, len(records))
+	for i := range records {
+		events[i] = recordEvent(&records[i])
+		events[i].State = Archived
+	}
+	return events, err
+}
+
+func recordEvent(r *tables.StoredRecord) Event {
+	e := Event{
+		Time: time.UnixMilli(r.CreatedAt).UTC(), State: Applied, Consumer: display.Text(r.Key.Consumer), BizType: display.Text(r.Key.BizType),
+		ExecuteTime: r.Key.ExecuteTime, MessageID: display.Text(r.MessageID), Topic: display.Text(r.Topic), Partition: display.Text(r.Partition),
+	}
+	if r.Offset >= 0 {
+		e.Offset = &r.Offset
+	}
+	if string(r.Fingerprint) == engine.Void {
+		e.State = Settled
+	} else if r.Token == 0 {
+		e.State = Imported
+	}
+	return e
 }

@@ -11,18 +11,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/dialect"
-	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
 )
 
-func copyRecords(t *testing.T, s seed.Store, records ...schema.StoredRecord) {
+func copyRecords(t *testing.T, s seed.Store, records ...tables.StoredRecord) {
 	t.Helper()
-	require.NoError(t, schema.CopyRecords(t.Context(), s.Engine.Pool(), s.Engine.Dialect(), s.Engine.Layout(), records))
+	require.NoError(t, s.Engine.Tables().Records.Copy(t.Context(), records))
 }
 
 func TestTraceShowsEveryState(t *testing.T) {
@@ -37,16 +36,16 @@ func TestTraceShowsEveryState(t *testing.T) {
 		require.NoError(t, err)
 		timed := oncemill.Key{Consumer: "stock", BizType: "refund", BizID: id, ExecuteTime: 7}
 		copyRecords(t, s,
-			schema.StoredRecord{Record: dialect.Record{Key: key("legacy", id), Offset: -1}, CreatedAt: now.UnixMilli()},
-			schema.StoredRecord{Record: dialect.Record{Key: timed, MessageID: "m-1", Topic: "refunds", Partition: "3"}, Token: 1, CreatedAt: now.UnixMilli()},
+			tables.StoredRecord{Record: tables.Record{Key: key("legacy", id), Offset: -1}, CreatedAt: now.UnixMilli()},
+			tables.StoredRecord{Record: tables.Record{Key: timed, MessageID: "m-1", Topic: "refunds", Partition: "3"}, Token: 1, CreatedAt: now.UnixMilli()},
 		)
 		m := seed.Message{Consumer: "mail", BizID: id, Topic: "orders", Error: "boom"}
 		dead, refused := s.Dead(m), s.Refused(m)
 		s.Retrying(m)
-		require.NoError(t, outboxdb.Of(s.Engine).Hold(ctx, []int64{s.Pending(m)}))
+		require.NoError(t, s.Engine.Tables().Outbox.Hold(ctx, []int64{s.Pending(m)}))
 		m.Consumer, m.Due = "ship", now.Add(time.Hour)
 		s.Pending(m)
-		require.NoError(t, view.Replay(ctx, s.Dead(m)))
+		require.NoError(t, kept.Of(s.Engine).Do(ctx, kept.Replay, s.Dead(m)))
 		for _, near := range []string{strings.TrimSpace(id), id + " ", strings.ReplaceAll(id, "\xff", "\xfe")} {
 			s.Applied(key("stock", near))
 			s.Dead(seed.Message{BizID: near})
@@ -91,10 +90,10 @@ func TestTraceFindsEveryConsumerAndType(t *testing.T) {
 	each(t, func(t *testing.T, _ *testdb.DB, s seed.Store, view inspect.Store) {
 		made := 0
 		for _, total := range []int{24, inspect.MaxEvents + 20} {
-			var records []schema.StoredRecord
+			var records []tables.StoredRecord
 			for ; made < total; made++ {
 				k := oncemill.Key{Consumer: fmt.Sprint("c", made/3), BizType: []string{"", "a", "\xff"}[made%3], BizID: "A"}
-				records = append(records, schema.StoredRecord{Record: dialect.Record{Key: k}, Token: 1})
+				records = append(records, tables.StoredRecord{Record: tables.Record{Key: k}, Token: 1})
 			}
 			copyRecords(t, s, records...)
 			trace, err := view.Trace(t.Context(), "A")

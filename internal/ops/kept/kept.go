@@ -8,7 +8,6 @@ import (
 	"errors"
 
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
 	"github.com/oncemill/oncemill/internal/tables"
 )
 
@@ -16,10 +15,11 @@ import (
 type Messages struct {
 	engine  *engine.Engine
 	letters *tables.DeadLetters
+	outbox  *tables.Outbox
 }
 
 // Of returns the kept messages of e.
-func Of(e *engine.Engine) Messages { return Messages{e, e.Tables().DeadLetters} }
+func Of(e *engine.Engine) Messages { return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox} }
 
 // Action is what a person does to a kept message.
 type Action int
@@ -43,9 +43,9 @@ func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) error {
 	if ref.Source == tables.FromOutbox {
 		switch action {
 		case Replay:
-			return outboxdb.Of(m.engine).Retry(ctx, ref.ID)
+			return m.outbox.Retry(ctx, ref.ID)
 		case Discard:
-			return outboxdb.Of(m.engine).Discard(ctx, ref.ID)
+			return m.outbox.Discard(ctx, ref.ID)
 		default:
 			return errOutboxAsNew
 		}

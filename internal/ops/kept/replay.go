@@ -13,7 +13,6 @@ import (
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/outboxdb"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 )
@@ -57,7 +56,7 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 				return errCommittedEarly
 			}
 		}
-		err = outboxdb.Of(m.engine).Insert(ctx, tx, []outboxdb.Row{m.outboxRow(letter, msg)})
+		err = m.outbox.Insert(ctx, tx, []tables.OutboxRow{m.outboxRow(letter, msg)})
 		if err != nil && letter.InParts {
 			return fmt.Errorf("oncemill: the message has %d bytes, more than the database takes in one statement: "+
 				"raise max_allowed_packet, or save the payload, publish it again under its id and discard the letter: %w", letter.Content.Size(), err)
@@ -101,7 +100,7 @@ func ownKey(letter tables.Kept) oncemill.Key {
 	return key
 }
 
-func (m Messages) outboxRow(letter tables.Kept, msg *message.Message) outboxdb.Row {
+func (m Messages) outboxRow(letter tables.Kept, msg *message.Message) tables.OutboxRow {
 	md := msg.Metadata
 	md[wire.MetadataReplay] = wire.Replay{Store: m.engine.ID(), Key: letter.Key, Topic: letter.Topic, Letter: letter.LetterKey}.Encode()
 	// Where the message's own value is too long for a column, the id stands in.
@@ -111,9 +110,9 @@ func (m Messages) outboxRow(letter tables.Kept, msg *message.Message) outboxdb.R
 		}
 		return value
 	}
-	return outboxdb.Row{
+	return tables.OutboxRow{
 		Topic: letter.Topic, MessageID: orID(msg.UUID), BizID: letter.Key.BizID, BizType: letter.Key.BizType,
-		Key: orID(wire.Header(md, oncemill.MetadataKey)), Metadata: wire.EncodeMetadata(md), Payload: msg.Payload,
+		OrderingKey: orID(wire.Header(md, oncemill.MetadataKey)), Metadata: wire.EncodeMetadata(md), Payload: msg.Payload,
 	}
 }
 

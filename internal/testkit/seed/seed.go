@@ -13,10 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
-	"github.com/oncemill/oncemill/internal/ops/inspect"
-	"github.com/oncemill/oncemill/internal/outboxdb"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
@@ -53,29 +52,39 @@ func (s Store) Applied(key oncemill.Key) {
 }
 
 // Dead parks a dead letter after 3 attempts.
-func (s Store) Dead(m Message) inspect.Ref {
+func (s Store) Dead(m Message) tables.Ref {
 	s.t.Helper()
 	msg := message.NewMessage("m-"+m.BizID, []byte(m.Payload))
 	msg.Metadata = m.Metadata
 	key := sha256.Sum256(fmt.Appendf(nil, "%q%q", m.Consumer, m.BizID))
-	require.NoError(s.t, deadletter.Of(s.Engine).Park(s.t.Context(), deadletter.Letter{
+	require.NoError(s.t, kept.Of(s.Engine).Park(s.t.Context(), kept.Letter{
 		LetterKey: key[:], Key: oncemill.Key{Consumer: m.Consumer, BizType: "order", BizID: m.BizID},
-		Topic: m.Topic, Message: msg, Err: errors.New(m.Error), Attempts: 3,
+		Topic: m.Topic, Message: msg, Reason: Reason(m.BizID), Err: errors.New(m.Error), Attempts: 3,
 	}))
-	return inspect.Ref{Source: inspect.Consumer, ID: s.lastID(s.Engine.Layout().DeadLetters())}
+	return tables.Ref{Source: tables.FromConsumer, ID: s.lastID(s.Engine.Layout().DeadLetters())}
+}
+
+// Reason is what the guard gives a letter whose handler failed.
+func Reason(bizID string) string {
+	if tables.IsStandIn(bizID) {
+		return tables.ReasonNoKey
+	}
+	return tables.ReasonFailed
 }
 
 // Pending adds an outbox row, and returns its id.
 func (s Store) Pending(m Message) int64 {
 	s.t.Helper()
-	row := outboxdb.Row{
-		Topic: m.Topic, MessageID: "m-" + m.BizID, BizID: m.BizID, BizType: "order", Key: m.BizID,
+	row := tables.OutboxRow{
+		Topic: m.Topic, MessageID: "m-" + m.BizID, BizID: m.BizID, BizType: "order", OrderingKey: m.BizID,
 		Metadata: wire.EncodeMetadata(m.Metadata), Payload: []byte(m.Payload),
 	}
 	if !m.Due.IsZero() {
 		row.Due = m.Due.UnixMilli()
 	}
-	require.NoError(s.t, outboxdb.Of(s.Engine).Insert(s.t.Context(), s.Engine.Pool(), []outboxdb.Row{row}))
+	require.NoError(s.t, s.Engine.InTx(s.t.Context(), func(ctx context.Context, tx *engine.Tx) error {
+		return s.Engine.Tables().Outbox.Insert(ctx, tx, []tables.OutboxRow{row})
+	}))
 	return s.lastID(s.Engine.Layout().Outbox())
 }
 
@@ -87,18 +96,18 @@ func (s Store) Retrying(m Message) {
 }
 
 // Refused adds a parked outbox row.
-func (s Store) Refused(m Message) inspect.Ref {
+func (s Store) Refused(m Message) tables.Ref {
 	s.t.Helper()
 	id, lease := s.leased(m)
 	parked, err := lease.Park(s.t.Context(), id, errors.New(m.Error))
 	require.NoError(s.t, err)
 	require.True(s.t, parked)
-	return inspect.Ref{Source: inspect.Outbox, ID: id}
+	return tables.Ref{Source: tables.FromOutbox, ID: id}
 }
 
-func (s Store) leased(m Message) (int64, outboxdb.Lease) {
+func (s Store) leased(m Message) (int64, tables.OutboxLease) {
 	id := s.Pending(m)
-	lease, rows, err := outboxdb.Of(s.Engine).Take(s.t.Context(), []int64{id}, time.Hour)
+	lease, rows, err := s.Engine.Tables().Outbox.Lease(s.t.Context(), []int64{id}, time.Hour)
 	require.NoError(s.t, err)
 	require.Len(s.t, rows, 1)
 	return id, lease

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/store"
@@ -25,23 +27,23 @@ func TestFiltersAndPages(t *testing.T) {
 		s.Retrying(seed.Message{BizID: "A", Topic: "orders", Error: "no tea"})
 		o2 := s.Refused(seed.Message{BizID: "A ", Topic: "orders", Error: "too large"})
 
-		type refs = []inspect.Ref
-		for f, want := range map[inspect.Filter]refs{
-			{}:                                  {o1, o2, d1, d2, d3},
-			{NewestFirst: true}:                 {o2, o1, d3, d2, d1},
-			{Source: inspect.Outbox}:            {o1, o2},
-			{Source: inspect.Consumer}:          {d1, d2, d3},
-			{BizID: "A"}:                        {o1, d1},
-			{Consumer: "stock"}:                 {d1, d2},
-			{Topic: "orders", Error: "tea"}:     {o1},
-			{Error: "tea"}:                      {o1, d2},
-			{Error: "%"}:                        {d3},
-			{Error: "\xff 库"}:                   {d3},
-			{Error: "\xfe"}:                     {},
-			{Source: inspect.Outbox, After: d1}: {},
+		type refs = []tables.Ref
+		for f, want := range map[tables.Filter]refs{
+			{}:                                     {o1, o2, d1, d2, d3},
+			{NewestFirst: true}:                    {o2, o1, d3, d2, d1},
+			{Source: tables.FromOutbox}:            {o1, o2},
+			{Source: tables.FromConsumer}:          {d1, d2, d3},
+			{BizID: "A"}:                           {o1, d1},
+			{Consumer: "stock"}:                    {d1, d2},
+			{Topic: "orders", Error: "tea"}:        {o1},
+			{Error: "tea"}:                         {o1, d2},
+			{Error: "%"}:                           {d3},
+			{Error: "\xff 库"}:                      {d3},
+			{Error: "\xfe"}:                        {},
+			{Source: tables.FromOutbox, After: d1}: {},
 			{BizID: awkward, Consumer: awkward, Topic: awkward, Error: awkward}: {d3},
 		} {
-			all, err := view.Select(t.Context(), f)
+			all, err := kept.Of(s.Engine).Select(t.Context(), f)
 			require.NoError(t, err)
 			assert.Equal(t, want, all.Refs, "%+v", f)
 			for _, limit := range []int{1, 2, 5} {
@@ -68,7 +70,7 @@ func TestFiltersAndPages(t *testing.T) {
 func TestGet(t *testing.T) {
 	each(t, func(t *testing.T, db *testdb.DB, s seed.Store, view inspect.Store) {
 		m := seed.Message{Consumer: "stock", BizID: awkward, Topic: "orders", Error: awkward, Payload: awkward, Metadata: message.Metadata{"z": awkward, "a": ""}}
-		for _, ref := range []inspect.Ref{s.Dead(m), s.Refused(m)} {
+		for _, ref := range []tables.Ref{s.Dead(m), s.Refused(m)} {
 			got, err := view.Get(t.Context(), ref, inspect.WholePayload)
 			require.NoError(t, err)
 			assert.WithinDuration(t, time.Now(), got.ParkedAt, 30*time.Minute)
@@ -79,7 +81,7 @@ func TestGet(t *testing.T) {
 				},
 				Metadata: []inspect.Header{{Name: "a"}, {Name: "z", Value: awkward}}, Payload: awkward,
 			}
-			if ref.Source == inspect.Consumer {
+			if ref.Source == tables.FromConsumer {
 				want.Consumer, want.Attempts, want.Reason = "stock", 3, "failed"
 			}
 			assert.Equal(t, want, got)
@@ -111,28 +113,28 @@ func TestChangesTouchOnlyTheirMessage(t *testing.T) {
 		m := seed.Message{Consumer: "stock", BizID: "A", Topic: "orders"}
 		d1, o1, o2 := s.Dead(m), s.Refused(m), s.Refused(m)
 		require.Equal(t, d1.ID, o1.ID)
-		left := func() []inspect.Ref {
-			refs, err := view.Select(ctx, inspect.Filter{})
+		left := func() []tables.Ref {
+			refs, err := kept.Of(s.Engine).Select(ctx, tables.Filter{})
 			require.NoError(t, err)
 			return refs.Refs
 		}
 
-		require.NoError(t, view.Discard(ctx, o1))
-		assert.Equal(t, []inspect.Ref{o2, d1}, left())
-		require.NoError(t, view.Replay(ctx, o2))
-		require.NoError(t, view.Replay(ctx, d1))
-		assert.Equal(t, []inspect.Ref{d1}, left(), "a dead letter stays until it is applied")
+		require.NoError(t, kept.Of(s.Engine).Do(ctx, kept.Discard, o1))
+		assert.Equal(t, []tables.Ref{o2, d1}, left())
+		require.NoError(t, kept.Of(s.Engine).Do(ctx, kept.Replay, o2))
+		require.NoError(t, kept.Of(s.Engine).Do(ctx, kept.Replay, d1))
+		assert.Equal(t, []tables.Ref{d1}, left(), "a dead letter stays until it is applied")
 		got, err := view.Get(ctx, d1, 0)
 		require.NoError(t, err)
 		assert.True(t, got.Replaying)
-		require.NoError(t, view.Discard(ctx, d1))
+		require.NoError(t, kept.Of(s.Engine).Do(ctx, kept.Discard, d1))
 		assert.Empty(t, left())
 
-		for _, ref := range []inspect.Ref{d1, o1, o2} {
+		for _, ref := range []tables.Ref{d1, o1, o2} {
 			_, err := view.Get(ctx, ref, 0)
 			assert.ErrorIs(t, err, store.ErrNotFound)
-			assert.ErrorIs(t, view.Replay(ctx, ref), store.ErrNotFound)
-			assert.ErrorIs(t, view.Discard(ctx, ref), store.ErrNotFound)
+			assert.ErrorIs(t, kept.Of(s.Engine).Do(ctx, kept.Replay, ref), store.ErrNotFound)
+			assert.ErrorIs(t, kept.Of(s.Engine).Do(ctx, kept.Discard, ref), store.ErrNotFound)
 		}
 		assert.Equal(t, 2, db.Count("x_outbox_message"), "both replays still wait for the relay")
 	})
