@@ -27,5 +27,5 @@ func key(consumer, bizID string) oncemill.Key {
 }
 
 func shard(s seed.Store, bizID string) string {
-	return s.Engine.Layout().Records[s.Engine.Layout().Shard(bizID)].Name
+	return s.Layout.Records[s.Layout.Shard(bizID)].Name
 }

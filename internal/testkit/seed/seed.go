@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
@@ -25,6 +27,8 @@ import (
 type Store struct {
 	*store.Store
 	Engine *engine.Engine
+	// Layout names the tables, for a test's own SQL.
+	Layout schema.Layout
 	db     *testdb.DB
 	t      *testing.T
 }
@@ -32,7 +36,9 @@ type Store struct {
 // New opens a store on db.
 func New(t *testing.T, db *testdb.DB, cfg store.Config) Store {
 	st := db.Store(cfg)
-	return Store{st, engine.Of(st), db, t}
+	layout, err := schema.NewLayout(cfg.TablePrefix, cfg.Shards)
+	require.NoError(t, err)
+	return Store{st, engine.Of(st), layout, db, t}
 }
 
 // Message is the content of a row. Its bizType is "order".
@@ -61,7 +67,7 @@ func (s Store) Dead(m Message) tables.Ref {
 		LetterKey: key[:], Key: oncemill.Key{Consumer: m.Consumer, BizType: "order", BizID: m.BizID},
 		Topic: m.Topic, Message: msg, Reason: Reason(m.BizID), Err: errors.New(m.Error), Attempts: 3,
 	}))
-	return tables.Ref{Source: tables.FromConsumer, ID: s.lastID(s.Engine.Layout().DeadLetters())}
+	return tables.Ref{Source: tables.FromConsumer, ID: s.lastID(s.Layout.DeadLetters())}
 }
 
 // Reason is what the guard gives a letter whose handler failed.
@@ -85,7 +91,7 @@ func (s Store) Pending(m Message) int64 {
 	require.NoError(s.t, s.Engine.InTx(s.t.Context(), func(ctx context.Context, tx *engine.Tx) error {
 		return s.Engine.Tables().Outbox.Insert(ctx, tx, []tables.OutboxRow{row})
 	}))
-	return s.lastID(s.Engine.Layout().Outbox())
+	return s.lastID(s.Layout.Outbox())
 }
 
 // Retrying adds an outbox row that has failed once.
@@ -116,8 +122,8 @@ func (s Store) leased(m Message) (int64, tables.OutboxLease) {
 // Backdate sets created_at in the rows of a table that have the id.
 func (s Store) Backdate(table, bizID string, to time.Time) {
 	s.t.Helper()
-	_, err := s.Engine.Write(s.t.Context(), "UPDATE "+table+" SET created_at = "+s.Engine.Syntax().FromMillis+" WHERE biz_id = ?", to.UnixMilli(), []byte(bizID))
-	require.NoError(s.t, err)
+	at := dialect.Handle(s.db.Dialect).Unwrap().Syntax().FromMillis
+	s.db.MustExec("UPDATE "+table+" SET created_at = "+at+" WHERE biz_id = ?", to.UnixMilli(), []byte(bizID))
 }
 
 func (s Store) lastID(table string) (id int64) {
