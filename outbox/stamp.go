@@ -74,7 +74,11 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 	s.identity.BizID = cmp.Or(given, outputID(msg), s.UUID)
 	s.identity.BizType = identity.BizType(md, topic)
 	s.key = cmp.Or(wire.Header(md, oncemill.MetadataKey), s.identity.BizID)
-	if err := cmp.Or(s.schedule(), within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes)); err != nil {
+	if err := cmp.Or(
+		s.schedule(),
+		within("the message UUID", len(msg.UUID), oncemill.MaxBizIDBytes),
+		within("bizId", len(s.identity.BizID), oncemill.MaxBizIDBytes),
+	); err != nil {
 		return s, err
 	}
 	if given != "" && md[oncemill.MetadataBizID] == "" {
@@ -83,7 +87,6 @@ func stamp(topic string, msg *message.Message) (stamped, error) {
 	wire.FillIdentity(md, s.identity.BizID, s.identity.BizType, s.key)
 	return s, cmp.Or(
 		within("the topic", len(topic), oncemill.MaxTopicBytes),
-		within("the message UUID", len(msg.UUID), oncemill.MaxBizIDBytes),
 		within("bizType, by default the topic,", len(s.identity.BizType), oncemill.MaxBizTypeBytes),
 		within("key", len(s.key), oncemill.MaxKeyBytes),
 	)
