@@ -45,7 +45,7 @@ func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch c
 			ch.refs = append(ch.refs, ref)
 		}
 	}
-	// The list has the newest first. A confirmation shows the oldest first, as they will be replayed.
+	// The list has the newest first. A confirmation shows the order in which they will be changed.
 	slices.SortFunc(ch.refs, func(a, b tables.Ref) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
 	ch.confirmed = r.PostForm.Get("confirm") == "yes"
 	if id := query.Get("id"); id != "" {

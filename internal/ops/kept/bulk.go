@@ -65,12 +65,11 @@ type Failure struct {
 	Err error
 }
 
-// DoAll takes an action on each chosen message, whatever order they were chosen in:
-// first the outbox rows, then the dead letters, and the oldest first within each.
+// DoAll takes an action on each chosen message, the oldest first within each source.
 // Replays of one ordering key therefore arrive in the order in which they were parked.
 func (m Messages) DoAll(ctx context.Context, chosen Selection, b Bulk) Result {
 	var result Result
-	refs := slices.SortedFunc(slices.Values(chosen.Refs), inBulkOrder)
+	refs := oldestFirst(chosen.Refs)
 	for i, ref := range refs {
 		if ctx.Err() != nil || len(result.Failed) == b.MaxFailures {
 			result.Untried = refs[i:]
@@ -94,13 +93,17 @@ func (m Messages) DoAll(ctx context.Context, chosen Selection, b Bulk) Result {
 	return result
 }
 
-func inBulkOrder(a, b tables.Ref) int {
-	switch a.Source {
-	case b.Source:
-		return cmp.Compare(a.ID, b.ID)
-	case tables.FromOutbox:
-		return -1
-	default:
-		return 1
-	}
+// oldestFirst sorts by id within each source. The source that was chosen first stays
+// first. That cannot reorder messages, since a replayed letter joins the outbox at its end.
+func oldestFirst(refs []tables.Ref) []tables.Ref {
+	return slices.SortedFunc(slices.Values(refs), func(a, b tables.Ref) int {
+		switch a.Source {
+		case b.Source:
+			return cmp.Compare(a.ID, b.ID)
+		case refs[0].Source:
+			return -1
+		default:
+			return 1
+		}
+	})
 }
