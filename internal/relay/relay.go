@@ -102,6 +102,8 @@ type run struct {
 	search *tables.OutboxSearch
 	// heldFrom is the ordering key at which the walk over held rows goes on.
 	heldFrom string
+	// gaveBackUnread is set from a giveBackUnread until the next batch is read.
+	gaveBackUnread bool
 }
 
 // loop leases one batch in each round, and delivers it in the background.
@@ -167,15 +169,32 @@ func (r *run) leaseBatch() (b *batch, more bool, err error) {
 	leasedAt := time.Now()
 	lease, rows, err := r.table.Lease(ctx, chosen.lease, r.cfg.Lease)
 	if err != nil || len(rows) == 0 {
+		if err != nil && lease.Begun() {
+			r.giveBackUnread(ctx, lease, chosen.lease)
+		}
 		return nil, true, err
 	}
 	asideKeys, err := r.table.AsideKeys(ctx)
 	if err != nil {
+		r.giveBackUnread(ctx, lease, chosen.lease)
 		return nil, true, err
 	}
+	r.gaveBackUnread = false
 	queues, blocked := formQueues(rows, chosen.predecessors)
 	b = &batch{run: r, lease: lease, leasedAt: leasedAt, queues: queues, asideKeys: asideKeys}
 	return b, more, lease.GiveBack(ctx, blocked)
+}
+
+// giveBackUnread gives back rows that were leased just before a read failed, so that
+// they need not wait out the lease.
+//
+// If the next batch cannot be read either, it stays leased. One of its rows may be the
+// cause, and giving that row back every time would keep all others from their turn.
+func (r *run) giveBackUnread(ctx context.Context, lease tables.OutboxLease, ids []int64) {
+	if !r.gaveBackUnread {
+		r.gaveBackUnread = true
+		_ = lease.GiveBack(ctx, ids) // if this fails too, the lease runs out
+	}
 }
 
 // chooseRows searches the table, chooses the rows to lease, and holds those that must wait.

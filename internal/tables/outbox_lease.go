@@ -62,15 +62,20 @@ type OutboxLease struct {
 }
 
 // Lease leases, for d, those of the rows that no other relay has, and returns them by id.
+// If it leased some and then cannot read them, it returns the error with a
+// lease that has [OutboxLease.Begun].
 func (t *Outbox) Lease(ctx context.Context, ids []int64, d time.Duration) (OutboxLease, []OutboxRow, error) {
 	l := OutboxLease{t, rand.Int64() | 1} // the token tells leases apart, and guards no secret
 	n, err := t.changeRows(ctx, t.leaseSQL.lease, ids, l.token, d.Milliseconds())
 	if err != nil || n == 0 {
-		return l, nil, err
+		return OutboxLease{}, nil, err
 	}
 	rows, err := t.readRows(ctx, n, withSortedIDs(t.rowSQL.leased, ids), l.token)
 	return l, rows, err
 }
+
+// Begun reports whether the lease is known to have got any row. If not, it must not be used.
+func (l OutboxLease) Begun() bool { return l.token != 0 }
 
 // Delete removes rows that the broker has confirmed.
 func (l OutboxLease) Delete(ctx context.Context, ids []int64) error {
