@@ -91,8 +91,15 @@ func (b *broker) dropTopics() error {
 			return err
 		}
 		for _, topic := range b.topics {
-			_, err := ch.QueueDelete(queueOf(topic), false, false, false)
-			errs = append(errs, err, ch.ExchangeDelete(topic, false, false))
+			// The adapter adds a rescue queue, with an exchange of its name, and a groups exchange.
+			rescue := queueOf(topic) + ":%rescue"
+			for _, queue := range []string{queueOf(topic), rescue} {
+				_, err := ch.QueueDelete(queue, false, false, false)
+				errs = append(errs, err)
+			}
+			for _, exchange := range []string{topic, topic + ":%groups", rescue} {
+				errs = append(errs, ch.ExchangeDelete(exchange, false, false))
+			}
 		}
 	}
 	return errors.Join(errs...)
