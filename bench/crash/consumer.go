@@ -68,13 +68,13 @@ func (w *worker) addHandler(router *message.Router, broker *adapters.Broker, gua
 	case guardSingle, guardGroup:
 		router.AddHandler(name, topic, sub, w.Names.topic(shipments), broker.Publisher(), func(msg *message.Message) ([]*message.Message, error) {
 			return w.apply(msg.Context(), s, []*message.Message{msg})
-		}).AddMiddleware(w.tally(s), guard.Stack)
+		}).AddMiddleware(w.countDeliveries(s), guard.Stack)
 	case guardBatch:
 		guard.AddBatchHandler(router, name, topic, sub, func(ctx context.Context, msgs []*message.Message) error {
 			return w.applyAndSend(ctx, s, msgs)
-		}).AddMiddleware(w.tally(s))
+		}).AddMiddleware(w.countDeliveries(s))
 	default:
-		router.AddConsumerHandler(name, topic, sub, w.unguarded(s)).AddMiddleware(w.tally(s), w.control(s))
+		router.AddConsumerHandler(name, topic, sub, w.unguarded(s)).AddMiddleware(w.countDeliveries(s), w.control(s))
 	}
 }
 
@@ -113,8 +113,8 @@ func (w *worker) applyAndSend(ctx context.Context, s stage, msgs []*message.Mess
 	return w.box.Publish(w.Names.topic(shipments), outputs...)
 }
 
-// tally counts deliveries, and marks each message that is about to be acked.
-func (w *worker) tally(s stage) message.HandlerMiddleware {
+// countDeliveries counts deliveries, and marks each message that is about to be acked.
+func (w *worker) countDeliveries(s stage) message.HandlerMiddleware {
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			w.board.deliveries.Add(1)

@@ -48,9 +48,9 @@ func (w *worker) produce(ctx context.Context) error {
 		for int64(block*p.Block) >= w.board.allowance.Load() {
 			time.Sleep(allowancePoll)
 		}
-		w.persist(func() error { return w.rollBack(ctx, p.rolledBack(block)) })
+		w.retry(func() error { return w.rollBack(ctx, p.rolledBack(block)) })
 		submit := func(s stream, keep func(int) bool) {
-			w.persist(func() error { return w.submit(ctx, s, block, p.ids(block, keep)) })
+			w.retry(func() error { return w.submit(ctx, s, block, p.ids(block, keep)) })
 		}
 		var twin sync.WaitGroup
 		twin.Go(func() { submit(twins, p.twinned) })
@@ -64,7 +64,7 @@ func (w *worker) produce(ctx context.Context) error {
 	}
 }
 
-func (w *worker) persist(step func() error) {
+func (w *worker) retry(step func() error) {
 	for err := step(); err != nil; err = step() {
 		w.log.Warn("producer's transaction failed, and will be tried again", "error", err)
 		time.Sleep(retryPause)

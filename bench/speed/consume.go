@@ -73,7 +73,7 @@ func (c consumption) workOff(ctx context.Context, n int) (sample, error) {
 			return sample{}, err
 		}
 	}
-	t := newTally(n)
+	t := newBacklogTimer(n)
 	stop, err := c.subscribe(ctx, topic, func(msg *message.Message) error {
 		return t.count(msg.Metadata[oncemill.MetadataBizID], func() error { return c.handle(msg) })
 	})

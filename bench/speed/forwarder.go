@@ -73,7 +73,7 @@ func forward(ctx context.Context, db *sql.DB, cfg stocksql.SubscriberConfig, pub
 		}
 	}
 
-	t := newTally(len(ids))
+	t := newBacklogTimer(len(ids))
 	counted := func(h message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			return nil, t.count(msg.UUID, func() error { _, err := h(msg); return err })

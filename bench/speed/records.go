@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/testkit/services"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
@@ -99,7 +98,8 @@ func (r *records) refill(ctx context.Context) error {
 	const expired = 100 * 24 * time.Hour
 	values := fmt.Sprintf("'%s', '%s', %s, 0, '%[4]s', '%[2]s', '', -1, '%[4]s', n, %s", consumerName, bizType, id, "0123456789abcdef",
 		r.db.inMillis(fmt.Sprintf("%s - %d", age, expired.Milliseconds())))
-	return r.db.fill(ctx, r.table, dialect.StoredColumns, values, r.size)
+	const columns = "consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, created_at"
+	return r.db.fill(ctx, r.table, columns, values, r.size)
 }
 
 // prunedRound times the guard only while the pruner is at work: the round ends

@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// tally times a backlog from when its first message is picked up until each has
+// backlogTimer times a backlog from when its first message is picked up until each has
 // been dealt with, which leaves out connecting and joining a group.
-type tally struct {
+type backlogTimer struct {
 	want  int
 	begun sync.Once
 	watch stopwatch
@@ -25,14 +25,14 @@ type tally struct {
 	err  error
 }
 
-func newTally(want int) *tally {
-	return &tally{want: want, ended: make(chan struct{}), seen: make(map[string]struct{}, want)}
+func newBacklogTimer(want int) *backlogTimer {
+	return &backlogTimer{want: want, ended: make(chan struct{}), seen: make(map[string]struct{}, want)}
 }
 
 var errRoundOver = errors.New("the round is over")
 
 // count deals with one message by calling handle. An error ends the round.
-func (t *tally) count(id string, handle func() error) error {
+func (t *backlogTimer) count(id string, handle func() error) error {
 	t.busy.RLock()
 	defer t.busy.RUnlock()
 	if t.closed {
@@ -52,7 +52,7 @@ func (t *tally) count(id string, handle func() error) error {
 	return err
 }
 
-func (t *tally) wait(ctx context.Context) (sample, error) {
+func (t *backlogTimer) wait(ctx context.Context) (sample, error) {
 	select {
 	case <-t.ended:
 		return t.got, t.err
@@ -66,7 +66,7 @@ func (t *tally) wait(ctx context.Context) (sample, error) {
 // close waits for the messages being dealt with, and refuses any more. RocketMQ's
 // push consumer does neither when it shuts down, and a repeat that came after
 // the tables were emptied would be applied in the next round.
-func (t *tally) close() {
+func (t *backlogTimer) close() {
 	t.busy.Lock()
 	defer t.busy.Unlock()
 	t.closed = true

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestClosingATallyWaitsForAMessageUnderWay(t *testing.T) {
-	tl := newTally(1)
+func TestClosingABacklogTimerWaitsForAMessageUnderWay(t *testing.T) {
+	timer := newBacklogTimer(1)
 	started, closed := make(chan struct{}), make(chan struct{})
 	var finished atomic.Bool
 	handle := func() error {
@@ -21,9 +21,9 @@ func TestClosingATallyWaitsForAMessageUnderWay(t *testing.T) {
 		}
 		return nil
 	}
-	go func() { _ = tl.count("a", handle) }()
+	go func() { _ = timer.count("a", handle) }()
 	<-started
-	tl.close()
+	timer.close()
 	assert.True(t, finished.Load())
 	close(closed)
 }
