@@ -27,8 +27,8 @@ const defaultBatchSize = 256
 // message uses an attempt. The subscriber's window bounds a batch.
 func (g *Guard) AddBatchHandler(router *message.Router, name, topic string, sub message.Subscriber, fn BatchHandlerFunc) *message.Handler {
 	h := &handler{Guard: g, batch: fn, timeout: g.cfg.Timeout}
-	h.groups = newGrouper(h, cmp.Or(g.cfg.GroupSize, defaultBatchSize))
-	return router.AddConsumerHandler(name, topic, markForBatch(sub, batchMark{g, name, topic}), h.persist)
+	h.groups = h.newGrouper(cmp.Or(g.cfg.GroupSize, defaultBatchSize))
+	return router.AddConsumerHandler(name, topic, markForBatch(sub, batchMark{g, name, topic}), h.applyOrPark)
 }
 
 // batchMark is a context key on the messages of a batch handler's own subscription.

@@ -14,7 +14,7 @@ import (
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
-// Cache remembers keys that have committed. It may forget any of them at any
+// Cache addToCaches keys that have committed. It may forget any of them at any
 // time, and its errors change no result: the database always decides about a
 // key that the cache does not know. Both methods must be quick, and safe for
 // concurrent use.
@@ -34,6 +34,8 @@ func NewMemoryCache(size int) (Cache, error) {
 	return memoryCache{entries}, nil
 }
 
+// memoryCache checks the age of an entry itself. The library's expirable.LRU starts a
+// goroutine that nothing can stop, so every cache would leak one, with all its entries.
 type memoryCache struct {
 	entries *lru.Cache[string, cacheEntry]
 }
@@ -55,41 +57,41 @@ func (c memoryCache) Set(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
-// cacheKey names the store and its history, so that a key never answers for another
+// cacheKey names the store and its epoch, so that a key never answers for another
 // database, or for this one after it has been restored from a backup.
-func cacheKey(history int64, key oncemill.Key) string {
+func cacheKey(epoch int64, key oncemill.Key) string {
 	digest := wire.Digest(key)
-	return hex.EncodeToString(append(binary.BigEndian.AppendUint64(make([]byte, 0, 32), uint64(history)), digest[:24]...))
+	return hex.EncodeToString(append(binary.BigEndian.AppendUint64(make([]byte, 0, 32), uint64(epoch)), digest[:24]...))
 }
 
-// recall reports a duplicate that the cache knows. A replay or a mismatch is
-// rare and worth the database's word.
-func (g *Guard) recall(j *job) (engine.Outcome, bool) {
+// checkCache reports whether the cache knows the message as a duplicate. Replays and
+// mismatches are rare, so they are always left to the database.
+func (g *Guard) checkCache(j *job) bool {
 	if g.cfg.Cache == nil {
-		return 0, false
+		return false
 	}
-	history, err := g.engine.HistoryID(j.ctx)
+	epoch, err := g.engine.Epoch(j.ctx)
 	if err != nil {
-		return 0, false // the claim that follows reports the database's trouble
+		return false // the claim that follows reports the database's trouble
 	}
-	j.cacheKey = cacheKey(history, j.record.Key)
+	j.cacheKey = cacheKey(epoch, j.claim.Record.Key)
 	if j.letter != nil {
-		return 0, false
+		return false
 	}
 	fingerprint, err := g.cfg.Cache.Get(j.ctx, j.cacheKey)
-	g.noteCache(j, err)
-	return engine.Duplicate, err == nil && string(fingerprint) == string(j.record.Fingerprint)
+	g.reportCacheError(j, err)
+	return err == nil && string(fingerprint) == string(j.claim.Record.Fingerprint)
 }
 
-// remember is called only after a commit. It leaves out a fingerprint that the
+// addToCache is called only after a commit. It leaves out a fingerprint that the
 // record does not hold, so that the cache never answers what the database would not.
-func (g *Guard) remember(j *job, outcome engine.Outcome) {
+func (g *Guard) addToCache(j *job, outcome engine.Outcome) {
 	if j.cacheKey != "" && !j.inexact && (outcome == engine.Applied || outcome == engine.Duplicate) {
-		g.noteCache(j, g.cfg.Cache.Set(j.ctx, j.cacheKey, j.record.Fingerprint))
+		g.reportCacheError(j, g.cfg.Cache.Set(j.ctx, j.cacheKey, j.claim.Record.Fingerprint))
 	}
 }
 
-func (g *Guard) noteCache(j *job, err error) {
+func (g *Guard) reportCacheError(j *job, err error) {
 	if err != nil {
 		g.engine.Observe(j.ctx, j.event(oncemill.EventCacheFailed, err))
 	}

@@ -127,7 +127,7 @@ func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		if err != nil {
 			return err
 		}
-		return gh.process(j)
+		return gh.applyOrFail(j)
 	})
 }
 

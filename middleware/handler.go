@@ -13,8 +13,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/grouping"
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
 )
@@ -27,101 +28,97 @@ type handler struct {
 	// timeout is 0 for none.
 	timeout time.Duration
 	// groups is nil unless messages share transactions.
-	groups *grouper
+	groups *grouping.Grouper[*job]
 }
 
 func (g *Guard) newHandler(single message.HandlerFunc, timeout time.Duration) *handler {
 	h := &handler{Guard: g, single: single, timeout: timeout}
 	if g.cfg.GroupSize > 1 {
-		h.groups = newGrouper(h, g.cfg.GroupSize)
+		h.groups = h.newGrouper(g.cfg.GroupSize)
 	}
 	return h
 }
 
-// process is the guard without the stack. It leaves failures to the middleware
-// outside, but first keeps the two kinds that a retry or an ack there would hide.
-func (h *handler) process(j *job) error {
-	err := h.try(j)
-	var parkErr error
-	if _, leaked := errors.AsType[*engine.LeakError](err); leaked {
-		parkErr = h.parkLeak(j, err, 1)
-	} else if errors.Is(err, deadletter.ErrMismatch) {
-		if parkErr = h.park(j, err, 1); !h.cfg.ParkMismatches {
-			err = nil
-		}
+func (h *handler) newGrouper(maxSize int) *grouping.Grouper[*job] {
+	run := h.runInGroup
+	if h.batch != nil {
+		run = h.run // callBatch recovers from a panic
 	}
-	return cmp.Or(parkErr, err)
+	return grouping.New(h.engine, maxSize, grouping.Handler[*job]{Run: run, Batch: h.batch != nil, Alone: h.applyAlone})
 }
 
-// try makes one attempt at a message. nil means that it may be acked.
-func (h *handler) try(j *job) error {
+// try takes a message through the cache and the database once. If the error is nil,
+// the message may be acked. Otherwise failure.go decides what happens to it.
+func (h *handler) try(j *job) (engine.Outcome, error) {
 	if j.foreign {
-		return nil
+		return engine.Duplicate, nil // this consumer has had the original
 	}
-	outcome, cached := h.recall(j)
-	if !cached {
-		var err error
-		if h.groups != nil && !j.alone && j.letter == nil {
-			outcome, err = h.groups.apply(j)
-		} else {
-			outcome, _, err = h.applyAlone(j)
-		}
-		if errors.Is(err, errDiscarded) {
-			h.logDiscarded(j)
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		h.remember(j, outcome)
+	if h.checkCache(j) {
+		h.reportDuplicate(j, oncemill.EventCachedDuplicate)
+		return engine.Duplicate, nil
 	}
-	return h.conclude(j, outcome, cached)
+	var result engine.Result
+	if h.groups != nil && !j.alone && j.letter == nil {
+		result = h.groups.Apply(j)
+	} else {
+		result, _ = h.applyAlone(j)
+	}
+	if errors.Is(result.Err, errDiscarded) {
+		h.logDiscarded(j)
+		return result.Outcome, nil
+	}
+	h.addToCache(j, result.Outcome)
+	return h.conclude(j, result)
 }
 
 // applyAlone also returns how long the handler took, without any wait for the database.
-func (h *handler) applyAlone(j *job) (_ engine.Outcome, took time.Duration, _ error) {
-	outcomes, err := h.engine.Apply(j.ctx, []engine.Record{j.record}, func(ctx context.Context, tx *engine.Tx, _ []int) error {
+func (h *handler) applyAlone(j *job) (result engine.Result, took time.Duration) {
+	result = h.engine.ApplyMessage(j.ctx, &j.claim, func(ctx context.Context, tx *engine.Tx, _ []int) error {
 		if err := h.takeLetter(ctx, tx, j); err != nil {
 			return err
 		}
 		defer func(start time.Time) { took = time.Since(start) }(time.Now())
 		return h.run(ctx, tx, []*job{j})
 	})
-	if err != nil {
-		j.noteUnchecked(err)
-		return 0, 0, err
-	}
-	return outcomes[0], took, nil
+	return result, took
 }
 
 // conclude reports what the database said of a message, and does what follows from it.
-func (h *handler) conclude(j *job, outcome engine.Outcome, cached bool) error {
-	switch outcome {
+func (h *handler) conclude(j *job, result engine.Result) (engine.Outcome, error) {
+	err := result.Err
+	switch result.Outcome {
 	case engine.Applied:
 		h.engine.Observe(j.ctx, j.event(oncemill.EventApplied, nil))
 	case engine.Duplicate:
-		kind := oncemill.EventDuplicate
-		if cached {
-			kind = oncemill.EventCachedDuplicate
-		}
-		if log := h.engine.Logger(); log.Enabled(j.ctx, slog.LevelWarn) {
-			log.WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
-		}
-		h.engine.Observe(j.ctx, j.event(kind, nil))
+		h.reportDuplicate(j, oncemill.EventDuplicate)
 		if j.letter != nil {
-			return deadletter.Of(h.engine).ResolveRepeat(j.ctx, j.letter)
+			var committedEarly bool
+			if committedEarly, err = kept.Of(h.engine).ResolveRepeat(j.ctx, j.letter); committedEarly {
+				return engine.CommittedEarly, engine.ErrCommittedEarly
+			}
 		}
 	case engine.Mismatch:
 		h.engine.Logger().WarnContext(j.ctx, "duplicate message has another payload than the one applied", j.attrs()...)
 		h.engine.Observe(j.ctx, j.event(oncemill.EventMismatch, nil))
 		// It may be another operation, or the correction of the first, so only a person drops it.
-		return deadletter.ErrMismatch
-	case engine.Stranded:
-		return engine.ErrStranded
+		err = kept.ErrMismatch
 	case engine.Voided:
-		return oncemill.Permanent(store.ErrSettled)
+		err = oncemill.Permanent(store.ErrSettled)
 	}
-	return nil
+	return result.Outcome, err
+}
+
+func (h *handler) reportDuplicate(j *job, kind oncemill.EventKind) {
+	if log := h.engine.Logger(); log.Enabled(j.ctx, slog.LevelWarn) {
+		log.WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
+	}
+	h.engine.Observe(j.ctx, j.event(kind, nil))
+}
+
+// runInGroup runs the handler for one member of a group. That happens on the group's
+// goroutine, where no middleware of the router's could recover from a panic.
+func (h *handler) runInGroup(ctx context.Context, tx *engine.Tx, member []*job) error {
+	return recovering(func() error { return h.run(withValues{ctx, member[0].ctx}, tx, member) })
 }
 
 // overrunGrace is how long a handler may take to notice its timeout.

@@ -17,10 +17,10 @@ import (
 // job is one incoming message, and what the guard knows about it.
 type job struct {
 	// msg is never handed to a handler, so every run starts from the same message.
-	msg    *message.Message
-	ctx    context.Context
-	topic  string
-	record engine.Record
+	msg   *message.Message
+	ctx   context.Context
+	topic string
+	claim engine.Claim
 	// letter is set if the message is the replay of that dead letter.
 	letter []byte
 	// foreign is set for another consumer's replay.
@@ -31,13 +31,18 @@ type job struct {
 	// inexact is set if the message matched a record that has another fingerprint.
 	inexact bool
 	// cacheKey is set before the claim, so a commit is never remembered under a
-	// later history of the database, which may have lost it.
+	// later epoch of the database, which may have lost it.
 	cacheKey string
 	// alone keeps a message that has failed before out of groups.
 	alone bool
 }
 
-// identify returns a job even with an error, holding as much of the key as was found.
+// Context and Claim make a job a [grouping.Job].
+func (j *job) Context() context.Context { return j.ctx }
+func (j *job) Claim() *engine.Claim     { return &j.claim }
+
+// identify finds a message's key and fingerprint. It returns a job even with an
+// error, holding as much of the key as was found.
 func (g *Guard) identify(msg *message.Message) (*job, error) {
 	ctx := msg.Context()
 	d, ok := oncemill.DeliveryFrom(ctx)
@@ -45,7 +50,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 		d.Offset = -1
 	}
 	j := &job{msg: msg, ctx: ctx, topic: identity.Topic(msg)}
-	j.record = engine.Record{
+	j.claim.Record = engine.Record{
 		MessageID: clip(msg.UUID), Topic: clip(j.topic), Partition: clip(d.Partition), Offset: d.Offset,
 		Matches: j.matches,
 	}
@@ -55,7 +60,7 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 		return j, backoff.Unavailable(err)
 	}
 	found, err := identity.Reader{Consumer: consumer, Store: g.engine.ID(), Extract: g.extract}.Read(msg, j.topic)
-	j.record.Key, j.letter, j.foreign, j.transport = found.Key, found.Letter, found.Foreign, found.Transport
+	j.claim.Record.Key, j.letter, j.foreign, j.transport = found.Key, found.Letter, found.Foreign, found.Transport
 	if j.transport {
 		g.warner.Check(g.engine.Logger(), consumer, msg)
 	}
@@ -63,13 +68,14 @@ func (g *Guard) identify(msg *message.Message) (*job, error) {
 	if err == nil && !j.foreign {
 		err = recovering(func() (err error) { j.content, err = j.content.Narrow(msg, g.cfg.Compare); return err })
 	}
-	j.record.Fingerprint = j.content.Fingerprint
+	j.claim.Record.Fingerprint = j.content.Fingerprint
 	return j, err
 }
 
-// matches judges the key's first record, whose fingerprint is not the message's.
+// matches reports whether the key's first record was written for this content,
+// although its fingerprint is not the message's.
 func (j *job) matches(first *engine.Record) bool {
-	r := &j.record
+	r := &j.claim.Record
 	sameUUID := r.MessageID != "" && r.MessageID == first.MessageID
 	samePlace := r.Offset >= 0 && r.Offset == first.Offset && r.Partition == first.Partition && r.Topic == first.Topic
 	j.inexact = j.content.Matches(first.Fingerprint, sameUUID || samePlace)
@@ -98,23 +104,16 @@ func clip(s string) string { return s[:min(len(s), oncemill.MaxTopicBytes)] }
 // copyIn returns the message for one run of a handler. Acking it reaches no broker.
 func (j *job) copyIn(ctx context.Context, tx *engine.Tx) *message.Message {
 	msg := wire.CopyForHandler(j.msg)
-	msg.SetContext(tx.Enter(ctx, j.record.Key))
+	msg.SetContext(tx.Enter(ctx, j.claim.Record.Key))
 	return msg
 }
 
-// noteUnchecked has the next claim find out whether the failed transaction committed.
-func (j *job) noteUnchecked(err error) {
-	if unchecked, ok := errors.AsType[*engine.UncheckedError](err); ok {
-		j.record.Abandoned = append(j.record.Abandoned, unchecked.Token)
-	}
-}
-
 func (j *job) attrs(more ...any) []any {
-	key := j.record.Key
+	key := j.claim.Record.Key
 	key.BizID, key.BizType = clip(key.BizID), clip(key.BizType)
-	return append(append([]any{"messageId", j.record.MessageID, "topic", j.record.Topic}, engine.KeyAttrs(key)...), more...)
+	return append(append([]any{"messageId", j.claim.Record.MessageID, "topic", j.claim.Record.Topic}, engine.KeyAttrs(key)...), more...)
 }
 
 func (j *job) event(kind oncemill.EventKind, err error) oncemill.Event {
-	return oncemill.Event{Kind: kind, Key: j.record.Key, TransportID: j.transport, Topic: j.topic, Message: j.msg, Count: 1, Err: err}
+	return oncemill.Event{Kind: kind, Key: j.claim.Record.Key, TransportID: j.transport, Topic: j.topic, Message: j.msg, Count: 1, Err: err}
 }

@@ -9,27 +9,27 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // park keeps a message as a dead letter. It fails only if the message's context ends first.
-func (g *Guard) park(j *job, cause error, attempts int) error {
-	letter := deadletter.Letter{
+func (g *Guard) park(j *job, outcome engine.Outcome, cause error, attempts int) error {
+	letter := kept.Letter{
 		Key: j.storableKey(), Topic: j.topic, Message: j.msg.Copy(), Err: cause, Attempts: attempts, Replayed: j.letter != nil,
 	}
-	letter.LetterKey = j.letterKey(letter.Key)
+	letter.LetterKey, letter.Reason = j.letterKey(letter.Key), reasonFor(outcome, cause, letter.Key)
 	delete(letter.Message.Metadata, wire.MetadataReplay)
 	for failures := 1; ; failures++ {
-		switch err := deadletter.Of(g.engine).Park(j.ctx, letter); {
+		switch err := kept.Of(g.engine).Park(j.ctx, letter); {
 		case err == nil:
 			g.engine.Logger().ErrorContext(j.ctx, "message parked as a dead letter", j.attrs("attempts", attempts, "error", brief(cause))...)
 			g.engine.Observe(j.ctx, j.event(oncemill.EventParked, cause))
 			return nil
-		case errors.Is(err, engine.ErrNotFound):
+		case errors.Is(err, tables.ErrNotFound):
 			g.logDiscarded(j)
 			return nil
 		case j.ctx.Err() != nil:
@@ -52,8 +52,8 @@ func (g *Guard) takeLetter(ctx context.Context, tx *engine.Tx, j *job) error {
 	if j.letter == nil {
 		return nil
 	}
-	err := deadletter.Of(g.engine).Remove(ctx, tx, j.letter)
-	if errors.Is(err, engine.ErrNotFound) {
+	err := g.engine.Tables().DeadLetters.Remove(ctx, tx, j.letter)
+	if errors.Is(err, tables.ErrNotFound) {
 		tx.RestsOnReads() // a discard that a failover undoes must not have cost the replay
 		return errDiscarded
 	}
@@ -68,7 +68,7 @@ func (g *Guard) logDiscarded(j *job) {
 // so that repeats share it. Without an id it is random, because nothing shows
 // that two such messages are the same.
 func (j *job) storableKey() oncemill.Key {
-	key := j.record.Key
+	key := j.claim.Record.Key
 	if key.Validate() == nil {
 		return key
 	}
@@ -86,5 +86,5 @@ func (j *job) letterKey(key oncemill.Key) []byte {
 	if j.letter != nil {
 		return j.letter
 	}
-	return deadletter.LetterKey(key, j.record.Fingerprint)
+	return kept.LetterKey(key, j.claim.Record.Fingerprint)
 }

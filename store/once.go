@@ -40,7 +40,7 @@ func Tx(ctx context.Context) (*sql.Tx, error) {
 // deadlock or a lost connection fn runs again in a new transaction, so it
 // should have no effect outside [Tx]. Calling Once again after any error is safe.
 func (s *Store) Once(ctx context.Context, key oncemill.Key, fn func(ctx context.Context) error) (applied bool, err error) {
-	outcome, err := s.claim(ctx, key, nil, fn)
+	outcome, err := s.apply(ctx, key, nil, fn)
 	if err == nil && outcome == engine.Voided {
 		err = oncemill.Permanent(ErrSettled)
 	}
@@ -51,20 +51,17 @@ func (s *Store) Once(ctx context.Context, key oncemill.Key, fn func(ctx context.
 // waits for a transaction that holds the key. If none has committed, it closes
 // the key, and [Store.Once] returns [ErrSettled] for it from then on.
 func (s *Store) Settle(ctx context.Context, key oncemill.Key) (committed bool, err error) {
-	outcome, err := s.claim(ctx, key, []byte(engine.Void), func(context.Context) error { return nil })
+	outcome, err := s.apply(ctx, key, []byte(engine.Void), func(context.Context) error { return nil })
 	return err == nil && outcome == engine.Duplicate, err
 }
 
-func (s *Store) claim(ctx context.Context, key oncemill.Key, fingerprint []byte, fn func(context.Context) error) (engine.Outcome, error) {
+func (s *Store) apply(ctx context.Context, key oncemill.Key, fingerprint []byte, fn func(context.Context) error) (engine.Outcome, error) {
 	if err := key.Validate(); err != nil {
 		return 0, err
 	}
-	outcomes, err := s.core().ApplyNow(ctx, []engine.Record{{Key: key, Offset: -1, Fingerprint: fingerprint}},
+	result := s.core().ApplyCall(ctx, engine.Record{Key: key, Offset: -1, Fingerprint: fingerprint},
 		func(ctx context.Context, tx *engine.Tx, _ []int) error { return fn(tx.Enter(ctx, key)) })
-	if err != nil {
-		return 0, err
-	}
-	return outcomes[0], nil
+	return result.Outcome, result.Err
 }
 
 // InTx runs fn in a transaction with no record, and commits if it returns nil.

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database"
@@ -21,7 +22,7 @@ type Engine struct {
 	consumers identity.Consumers
 	// messages is the share of the pool for guarded messages.
 	messages database.Share
-	history  history
+	restores restoreDetector
 }
 
 // ID tells this store from any other.
@@ -38,6 +39,18 @@ func (e *Engine) Observe(ctx context.Context, event oncemill.Event) {
 	if e.cfg.Observer != nil {
 		e.cfg.Observer(ctx, event)
 	}
+}
+
+// Now returns the database's time.
+func (e *Engine) Now(ctx context.Context) (time.Time, error) { return e.tables.Now(ctx) }
+
+// KeyAttrs returns a key as log attributes.
+func KeyAttrs(key oncemill.Key) []any {
+	attrs := []any{"consumer", key.Consumer, "bizType", key.BizType, "bizId", key.BizID}
+	if key.ExecuteTime != 0 {
+		attrs = append(attrs, "executeTime", key.ExecuteTime)
+	}
+	return attrs
 }
 
 // Consumers holds the consumer names that this store's guards use.

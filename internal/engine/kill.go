@@ -28,7 +28,7 @@ func (t *Tx) killWhenAbandoned() error {
 	return nil
 }
 
-// killer is a transaction's state for that. It is zero if there is no server.
+// killer is what a transaction needs to have its session ended. It is zero if there is no server.
 type killer struct {
 	label int64
 	// callOff reports false if the kill has begun.
@@ -39,7 +39,7 @@ type killer struct {
 	late bool
 }
 
-// spareSession reports false if it is too late for that.
+// spareSession calls the kill off, and reports false if it has already begun.
 func (t *Tx) spareSession() bool { return t.killer.callOff == nil || t.killer.callOff() }
 
 // killAfterAll starts a kill that had been called off.
@@ -71,6 +71,6 @@ func (t *Tx) awaitKill() {
 	}
 	select {
 	case <-t.killer.done:
-	case <-time.After(lastProbeLimit):
+	case <-time.After(shutdownProbeLimit):
 	}
 }

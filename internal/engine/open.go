@@ -75,9 +75,13 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, layout schem
 // checks nothing and begins no transaction, so it serves on a replica, and on
 // the damaged schema that an operator is looking into.
 func ForReading(pool dbconn.Pool, d dialect.Dialect, l schema.Layout) *Engine {
-	db := database.ForReading(pool, d, l, slog.Default())
-	return &Engine{DB: db, tables: tables.New(db)}
+	return ReadOnly(database.ForReading(pool, d, l, slog.Default()))
 }
+
+// ReadOnly returns an engine that must only be read from. Unlike [Open] it
+// checks nothing and begins no transaction, so it serves on a replica, and on
+// the damaged schema that an operator is looking into.
+func ReadOnly(db *database.DB) *Engine { return &Engine{DB: db, tables: tables.New(db)} }
 
 // explainPooler names the usual cause of a prepared statement that PostgreSQL
 // does not know, or already has.

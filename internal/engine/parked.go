@@ -55,7 +55,7 @@ func (f Filter) Page() (string, []any, error) {
 
 // Recorded reports whether key has a record.
 func (e *Engine) Recorded(ctx context.Context, q dbconn.Querier, key oncemill.Key) (bool, error) {
-	found, err := e.lookup(ctx, q, e.Layout().RecordsOf(key.BizID), []Record{{Key: key}})
+	found, err := e.findExisting(ctx, q, []Record{{Key: key}})
 	return len(found) > 0, err
 }
 

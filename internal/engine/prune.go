@@ -3,14 +3,13 @@ package engine
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database"
-	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 const (
@@ -20,13 +19,6 @@ const (
 	pruneRest = 4
 )
 
-// Now returns the database's time.
-func (e *Engine) Now(ctx context.Context) (time.Time, error) {
-	var ms int64
-	err := dbconn.QueryRow(ctx, e.Pool(), "SELECT "+fmt.Sprintf(e.Syntax().ToMillis, e.Syntax().Now), nil, &ms)
-	return time.UnixMilli(ms).UTC(), err
-}
-
 // Prune removes the records older than age, but for those with a dead letter. It
 // returns how many, even with an error.
 func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
@@ -34,13 +26,10 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 	if err != nil {
 		return 0, err
 	}
-	chunk := dialect.Chunk{DeadLetters: e.Layout().DeadLetters(), Before: now.Add(-age).UnixMilli(), Limit: pruneChunk}
-	if archive {
-		chunk.Archive = e.Layout().Archive()
-	}
+	chunk := tables.PruneChunk{Before: now.Add(-age), Limit: pruneChunk, Archive: archive}
 	var total int64
-	for _, table := range e.Layout().Records {
-		chunk.Table = table.Name
+	for shard := range e.tables.Records.Shards() {
+		chunk.Shard = shard
 		for conflicts := 0; ; {
 			start := time.Now()
 			n, err := e.pruneChunk(ctx, chunk)
@@ -65,13 +54,13 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 }
 
 // pruneChunk runs at READ COMMITTED, which locks no gap that a new claim needs.
-func (e *Engine) pruneChunk(ctx context.Context, chunk dialect.Chunk) (int64, error) {
+func (e *Engine) pruneChunk(ctx context.Context, chunk tables.PruneChunk) (int64, error) {
 	t, err := e.begin(ctx, sql.LevelReadCommitted)
 	if err != nil {
 		return 0, err
 	}
 	defer t.close()
-	n, err := e.Dialect().Prune(t.ctx, t.tx, chunk)
+	n, err := e.tables.Records.Prune(t.ctx, t.tx, chunk)
 	if err != nil {
 		return 0, err
 	}

@@ -20,7 +20,7 @@ type Tx struct {
 	tx           dbconn.Tx
 	ctx          context.Context // it lives exactly as long as the transaction
 	cancel       context.CancelCauseFunc
-	leave        func()
+	endTurn      func() // lets the next writer in, where the database takes one at a time
 	protection   dialect.Protection
 	receipt      dialect.Receipt
 	token        int64
@@ -37,11 +37,11 @@ type Tx struct {
 
 // begin must be followed by close.
 func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
-	leave, err := e.TakeTurn(ctx)
+	endTurn, err := e.TakeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tx{engine: e, leave: leave, token: rand.Int64() | 1}
+	t := &Tx{engine: e, endTurn: endTurn, token: rand.Int64() | 1}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 	if t.conn, err = e.Pool().Acquire(t.ctx); err == nil {
 		t.tx, err = t.conn.Begin(t.ctx, level)
@@ -71,7 +71,7 @@ func (t *Tx) Engine() *Engine { return t.engine }
 // Abort frees the transaction's locks without waiting for the handler.
 func (t *Tx) Abort(cause error) {
 	t.cancel(cause)
-	t.leave()
+	t.endTurn()
 }
 
 // AfterCommit has f called if the transaction commits. f must not block.
@@ -92,13 +92,7 @@ func (t *Tx) cause(err error) error {
 	return err
 }
 
-// insert is one statement of a claim.
-func (t *Tx) insert(table string, records []Record) (dialect.Claimed, error) {
-	claimed, err := t.engine.Dialect().Claim(t.ctx, t.tx, table, records, t.token)
-	t.receipt = claimed.Receipt
-	return claimed, err
-}
-
+// protect sets the transaction up so that verify can tell whether a handler has ended it.
 func (t *Tx) protect(txID string) (err error) {
 	t.protection, err = t.engine.Dialect().Protect(t.ctx, t.conn, t.tx, txID, t.token)
 	if err != nil {

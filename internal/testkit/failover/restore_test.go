@@ -14,20 +14,20 @@ import (
 func TestAWarmCacheDoesNotAnswerForARestoredDatabase(t *testing.T) {
 	eachAtOnce(t, func(t *testing.T, db *testdb.DB) {
 		cache := must(middleware.NewMemoryCache(100))
-		history := func(s *service) int64 { return must(engine.Of(s.store).HistoryID(t.Context())) }
+		epoch := func(s *service) int64 { return must(engine.Of(s.store).Epoch(t.Context())) }
 		deliver := func(s *service) {
 			require.NoError(t, s.stack(middleware.Config{Cache: cache}, s.effect)(t.Context(), "x"))
 			assert.Equal(t, testdb.Once("x"), db.Ledger())
 		}
 		first := newService(db)
 		deliver(first)
-		before := history(first)
-		require.Equal(t, before, history(newService(db)), "processes could not share a cache")
+		before := epoch(first)
+		require.Equal(t, before, epoch(newService(db)), "processes could not share a cache")
 
 		// The rows go back to an earlier time under a running process.
 		db.MustExec("DELETE FROM idempotent_record")
 		db.MustExec("DELETE FROM ledger")
-		testdb.Await(t, "the process notices", func() bool { return history(first) != before })
+		testdb.Await(t, "the process notices", func() bool { return epoch(first) != before })
 		deliver(first)
 
 		// A dump is loaded while no process runs, and the cache outlives that.

@@ -1,4 +1,4 @@
-package middleware
+package grouping
 
 import (
 	"math/rand/v2"
@@ -18,18 +18,18 @@ func TestThePacerStaysInBoundsAndRecovers(t *testing.T) {
 			switch random.IntN(4) {
 			case 0:
 				p.clashed()
-				require.Equal(t, 1, p.lanes)
+				require.Equal(t, 1, p.slots)
 			case 1:
-				p.skipped()
+				p.foundOnlyRepeats()
 			default:
 				p.committed(time.Duration(random.Int64N(int64(2 * patience))))
 			}
-			require.True(t, p.size >= 1 && p.size <= p.maxSize && p.lanes >= 1 && p.lanes <= maxLanes, "seed %d: %+v", seed, p)
+			require.True(t, p.size >= 1 && p.size <= p.maxSize && p.slots >= 1 && p.slots <= maxSlots, "seed %d: %+v", seed, p)
 		}
-		for range maxCalm {
+		for range maxCooldown {
 			p.committed(0)
 		}
-		require.Equal(t, [2]int{p.maxSize, maxLanes}, [2]int{p.size, p.lanes}, "seed %d", seed)
+		require.Equal(t, [2]int{p.maxSize, maxSlots}, [2]int{p.size, p.slots}, "seed %d", seed)
 	}
 }
 
