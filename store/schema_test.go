@@ -115,7 +115,7 @@ func TestUnsafeSchemasAreRefused(t *testing.T) {
 	})
 }
 
-func TestAHandMadeTableIsNotAdopted(t *testing.T) {
+func TestAnExistingTableIsNotAdopted(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		db.MustExec("CREATE TABLE idempotent_record (biz_type VARCHAR(32), biz_id VARCHAR(64), UNIQUE (biz_type, biz_id))")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/admin"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/database/schema"
@@ -35,8 +36,10 @@ type database struct {
 	dialect store.Dialect
 }
 
-func (db database) pool() dbconn.Pool     { return dbconn.FromDB(db.DB) }
-func (db database) impl() dialect.Dialect { return dialect.Handle(db.dialect).Unwrap() }
+// admin reads the database with no store open on it.
+func (db database) admin() admin.Database {
+	return admin.New(dbconn.FromDB(db.DB), dialect.Handle(db.dialect).Unwrap())
+}
 
 // pingLimit ends the wait for a server that accepts a connection and says nothing.
 const pingLimit = 30 * time.Second
@@ -82,10 +85,10 @@ func openDatabase(rawURL string, mode access) (db database, err error) {
 }
 
 func (a *app) readMeta(ctx context.Context, db database) (schema.Meta, error) {
-	if err := db.impl().CheckSession(ctx, db.pool()); err != nil {
+	if err := db.admin().CheckSession(ctx); err != nil {
 		return schema.Meta{}, err
 	}
-	return schema.ReadMeta(ctx, db.pool(), db.impl(), schema.Layout{Prefix: a.settings.prefix})
+	return db.admin().Meta(ctx, schema.Layout{Prefix: a.settings.prefix})
 }
 
 // currentMeta refuses a database that this build cannot read rightly.
@@ -124,7 +127,7 @@ func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Obse
 		if err != nil {
 			return nil, err
 		}
-		return engine.Into(new(store.Store), engine.ForReading(db.pool(), db.impl(), layout)), nil
+		return engine.Into(new(store.Store), engine.ReadOnly(db.admin().ForReading(layout))), nil
 	}
 	st, err := store.New(ctx, db.DB, db.dialect, store.Config{
 		TablePrefix: a.settings.prefix, Shards: meta.Shards, SkipMigrations: true, Logger: a.log, Observer: observer,

@@ -81,12 +81,12 @@ func (a *app) checkDatabase(ctx context.Context, o doctorFlags, report *doctor.R
 		report.Add(doctor.Fail, "database", err.Error(), "see that the server is up, and check the URL's address, user, password and database")
 		return nil
 	}
-	report.Add(doctor.OK, "database", db.impl().Syntax().Name+" answers", "")
+	report.Add(doctor.OK, "database", db.admin().Kind()+" answers", "")
 	target := doctor.Database{
-		Pool: db.pool(), Dialect: db.impl(), Prefix: a.settings.prefix, Shards: a.settings.shards, MaxLag: time.Duration(o.maxLag),
+		Database: db.admin(), Prefix: a.settings.prefix, Shards: a.settings.shards, MaxLag: time.Duration(o.maxLag),
 	}
 	if o.table != "" {
-		report.Handmade(limited, target, o.table, o.idColumn)
+		report.ExistingTable(limited, target, o.table, o.idColumn)
 	} else {
 		report.Store(limited, target)
 	}

@@ -123,7 +123,7 @@ func textbook(db *testdb.DB, name, more string) {
 		collation + " NOT NULL, " + more + ")")
 }
 
-func TestDoctorExplainsAHandMadeTable(t *testing.T) {
+func TestDoctorExplainsAnExistingTable(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		c := on(t, db)

@@ -127,7 +127,7 @@ func (a *app) survey(ctx context.Context, o importFlags) (*importer.Import, erro
 	if err != nil {
 		return nil, err
 	}
-	table, err := importer.Open(ctx, source.pool(), source.impl(), o.table, o.idColumn)
+	table, err := importer.Open(ctx, source.admin(), o.table, o.idColumn)
 	if err != nil {
 		return nil, err
 	}

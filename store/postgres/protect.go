@@ -22,13 +22,13 @@ func (impl) Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, tx
 			return dialect.Protection{}, err
 		}
 	}
-	first := glance(conn)
+	first := txStateOf(conn)
 	over := func() bool {
-		now := glance(conn)
+		now := txStateOf(conn)
 		return now == ended || (now == open && first == marked)
 	}
 	return dialect.Protection{Receipt: r.Receipt, Over: over, Verify: func(ctx context.Context) error {
-		if glance(conn) == marked {
+		if txStateOf(conn) == marked {
 			return nil
 		}
 		var now string
@@ -63,7 +63,8 @@ const (
 	marked
 )
 
-func glance(conn dbconn.Conn) txState {
+// txStateOf needs no round trip.
+func txStateOf(conn dbconn.Conn) txState {
 	state := unknown
 	_ = conn.Raw(func(driverConn any) error {
 		c, ok := driverConn.(interface{ Conn() *pgx.Conn })

@@ -13,6 +13,8 @@ import (
 type Surveyor interface {
 	// Settings reads the settings of the server, as q's sessions have them.
 	Settings(ctx context.Context, q dbconn.Querier) (Settings, error)
+	// Hazards lists the settings that doctor looks for. Start-up does not ask about them.
+	Hazards() []Hazard
 	// Survey looks at tables, by their unqualified names. It leaves out any that is missing.
 	Survey(ctx context.Context, q dbconn.Querier, wanted []Wanted) (map[string]Found, error)
 }
@@ -25,6 +27,15 @@ type Settings struct {
 	MaxPacket int
 	// WritesMeta is set if [Server.Confirm] changes a row of the meta table.
 	WritesMeta bool
+}
+
+// Hazard is a way to set a server up badly.
+type Hazard struct {
+	// Grave is set if messages can be lost or doubled, or do not move.
+	Grave bool
+	// Condition is a SQL expression that is true on such a server.
+	Condition    string
+	Problem, Fix string
 }
 
 // Wanted is what the store's statements take for granted of one table.

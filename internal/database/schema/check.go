@@ -33,14 +33,19 @@ func Check(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout) e
 	return checkTables(ctx, q, d, l, true)
 }
 
-func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, mustExist bool) error {
+// checkTables passes over a missing table unless the schema is migrated.
+func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, migrated bool) error {
+	tables, err := expectedTables(d, l)
+	if err != nil {
+		return err
+	}
 	var errs []error
-	for _, want := range expectedTables(l, mustExist) {
+	for _, want := range tables[1:] { // the meta table has been read already
 		table, err := d.Describe(ctx, q, want.name)
 		if err != nil {
 			return err
 		}
-		if len(table.Columns) == 0 && !mustExist {
+		if len(table.Columns) == 0 && !migrated {
 			continue
 		}
 		if len(table.Columns) == 0 {
@@ -53,22 +58,18 @@ func checkTables(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 				continue
 			}
 		}
-		for _, fault := range want.faults(table) {
+		for _, fault := range want.faults(table, migrated) {
 			errs = append(errs, fmt.Errorf("table %s: %s", want.name, fault))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (want expected) faults(t dialect.Table) []string {
+func (want expected) faults(t dialect.Table, migrated bool) []string {
 	if len(t.Columns) == 0 {
 		return []string{"it is missing: restore it from a backup, or create it empty with the SQL from store.MigrationSQL"}
 	}
-	missing := slices.DeleteFunc(strings.Split(want.columns, ", "), func(name string) bool {
-		_, ok := t.Columns[name]
-		return ok
-	})
-	if len(missing) > 0 {
+	if missing := want.missingFrom(t, migrated); len(missing) > 0 {
 		return []string{"it lacks the columns " + strings.Join(missing, ", ") +
 			": if it is your own table, rename it or set TablePrefix"}
 	}

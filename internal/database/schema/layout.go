@@ -85,3 +85,15 @@ func (l Layout) DeadLetterParts() string { return l.table("dead_letter_part") }
 
 // Meta is the table that holds the schema version and the shard count.
 func (l Layout) Meta() string { return l.table("oncemill_meta") }
+
+// The rows of the next three tables expire. Each table has a SHA-256 in entry_key as its primary
+// key, and an indexed expires_at.
+
+// Responses is the table of stored HTTP responses.
+func (l Layout) Responses() string { return l.table("http_response") }
+
+// Tokens is the table of unused one-time tokens.
+func (l Layout) Tokens() string { return l.table("one_time_token") }
+
+// Leases is the table of leases and their done marks.
+func (l Layout) Leases() string { return l.table("effect_lease") }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"strings"
 	"text/template"
 	"time"
@@ -22,6 +21,8 @@ const Version = 2
 // none, to [Version]. Each version's number is stored last, and MySQL commits
 // DDL as it goes, so every statement before that must be safe to run twice.
 // ADD COLUMN is the exception: [Migrate] skips it if the column is there.
+//
+// Start-up learns each table's columns from these statements: see declaredColumns.
 //
 // A statement that alters a table first sets a short lock timeout. Otherwise it
 // would queue behind a backup, and the table's writers would queue behind it.
@@ -87,7 +88,7 @@ func migrate(ctx context.Context, tx dbconn.Querier, d dialect.Dialect, l Layout
 		return err
 	}
 	if meta.Version == 0 {
-		// A table of the same name made by hand must not be adopted unseen.
+		// A table of the same name that was there before must not be adopted unseen.
 		if err := checkTables(ctx, tx, d, l, false); err != nil {
 			return err
 		}
@@ -107,8 +108,6 @@ func migrate(ctx context.Context, tx dbconn.Querier, d dialect.Dialect, l Layout
 	}
 	return nil
 }
-
-var addColumn = regexp.MustCompile(`^ALTER TABLE (\w+) ADD COLUMN (\w+)`)
 
 // columnIsThere stands in for ADD COLUMN IF NOT EXISTS, which MySQL and SQLite lack.
 func columnIsThere(ctx context.Context, q dbconn.Querier, d dialect.Dialect, statement string) (bool, error) {

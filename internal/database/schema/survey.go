@@ -30,8 +30,12 @@ func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 	if len(server.Faults) > 0 {
 		return server, errors.New(strings.Join(server.Faults, "\n"))
 	}
+	wanted, err := wantedTables(d, l)
+	if err != nil {
+		return server, err
+	}
 	// A meta table whose rows are hidden would pass for an empty database.
-	found, err := d.Survey(ctx, q, wantedTables(l)[:1])
+	found, err := d.Survey(ctx, q, wanted[:1])
 	if err != nil {
 		return server, fmt.Errorf("survey the tables: %w", err)
 	}
@@ -43,7 +47,11 @@ func CheckServer(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Lay
 // search path, USE or temporary table in a caller's transaction can redirect a
 // statement. l must not be qualified yet.
 func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, server dialect.Settings) (Layout, error) {
-	found, err := d.Survey(ctx, q, wantedTables(l))
+	wanted, err := wantedTables(d, l)
+	if err != nil {
+		return l, err
+	}
+	found, err := d.Survey(ctx, q, wanted)
 	if err != nil {
 		return l, fmt.Errorf("survey the tables: %w", err)
 	}
@@ -57,32 +65,6 @@ func Survey(ctx context.Context, q dbconn.Querier, d dialect.Dialect, l Layout, 
 		l.Records[i].Name = l.qualify(l.Records[i].Name)
 	}
 	return l, nil
-}
-
-// wantedTables begins with the meta table.
-func wantedTables(l Layout) []dialect.Wanted {
-	wanted := []dialect.Wanted{{Name: l.Meta(), Columns: []string{"name", "value"}}}
-	for _, e := range expectedTables(l, true) {
-		w := dialect.Wanted{Name: e.name, Columns: strings.Split(e.columns, ", "), Defaulted: []string{"id", "created_at"}}
-		switch {
-		case e.name == l.Outbox():
-			w.Ordered = true
-			w.Defaulted = append(w.Defaulted, "is_delayed", "due_at", "state", "lease_token", "attempts")
-			w.Indexes = []dialect.Index{
-				{Name: e.name + "_due", Columns: "state, due_at, id"},
-				{Name: e.name + "_key", Columns: "msg_key, is_delayed, id"},
-				{Name: e.name + "_held", Columns: "state, msg_key, id"},
-			}
-		case e.name == l.DeadLetters():
-			w.Defaulted = append(w.Defaulted, "replaying")
-		case e.name == l.Archive():
-			w.Columns = append(w.Columns, "id")
-		case e.unique == dialect.KeyColumns:
-			w.Indexes = []dialect.Index{{Name: e.name + "_created", Columns: "created_at"}}
-		}
-		wanted = append(wanted, w)
-	}
-	return wanted
 }
 
 // CheckInserts refuses a table that would swallow, misorder or later forget a

@@ -7,8 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/database/dbconn"
-	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/admin"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/importer"
 )
@@ -69,9 +68,8 @@ func (r *Report) addFault(level Level, check, fault string) {
 
 // Database is a database that answers, and what to expect of it.
 type Database struct {
-	Pool    dbconn.Pool
-	Dialect dialect.Dialect
-	Prefix  string
+	admin.Database
+	Prefix string
 	// Shards is the configured count, or 0.
 	Shards int
 	// MaxLag is how long a due outbox row may wait.
@@ -80,7 +78,7 @@ type Database struct {
 
 // Store checks oncemill's own tables and the server's settings.
 func (r *Report) Store(ctx context.Context, db Database) {
-	if err := db.Dialect.CheckSession(ctx, db.Pool); err != nil {
+	if err := db.CheckSession(ctx); err != nil {
 		r.addFault(Fail, "session", err.Error())
 		return
 	}
@@ -93,14 +91,14 @@ func (r *Report) Store(ctx context.Context, db Database) {
 	}
 }
 
-// Handmade checks a table of the textbook kind and the server's settings.
-func (r *Report) Handmade(ctx context.Context, db Database, name, idColumn string) {
+// ExistingTable checks an idempotency table that a team made for itself, and the server's settings.
+func (r *Report) ExistingTable(ctx context.Context, db Database, name, idColumn string) {
 	r.durability(ctx, db)
-	r.handmade(ctx, db, name, idColumn)
+	r.tableRisks(ctx, db, name, idColumn)
 }
 
-func (r *Report) handmade(ctx context.Context, db Database, name, idColumn string) {
-	table, err := importer.Open(ctx, db.Pool, db.Dialect, name, idColumn)
+func (r *Report) tableRisks(ctx context.Context, db Database, name, idColumn string) {
+	table, err := importer.Open(ctx, db.Database, name, idColumn)
 	if err != nil {
 		r.Add(Fail, "table", err.Error(), "name the table with --table, and its column of ids with --id-column")
 		return
@@ -111,11 +109,7 @@ func (r *Report) handmade(ctx context.Context, db Database, name, idColumn strin
 		return
 	}
 	for _, risk := range risks {
-		level := Warn
-		if risk.Grave {
-			level = Fail
-		}
-		r.Add(level, "table", fmt.Sprintf("%s: %s", name, risk.Problem), risk.Fix)
+		r.Add(failIf(risk.Grave), "table", fmt.Sprintf("%s: %s", name, risk.Problem), risk.Fix)
 	}
 	if len(risks) == 0 {
 		r.Add(OK, "table", name+" has a sound unique key", "")

@@ -16,7 +16,7 @@ func (r *Report) schema(ctx context.Context, db Database) (schema.Layout, bool) 
 	layout, err := schema.NewLayout(db.Prefix, 1)
 	var meta schema.Meta
 	if err == nil {
-		meta, err = schema.ReadMeta(ctx, db.Pool, db.Dialect, layout)
+		meta, err = db.Meta(ctx, layout)
 	}
 	if err == nil {
 		layout, err = schema.NewLayout(db.Prefix, meta.Shards)
@@ -48,7 +48,7 @@ func (r *Report) schema(ctx context.Context, db Database) (schema.Layout, bool) 
 
 func (r *Report) unmigrated(ctx context.Context, db Database, layout schema.Layout) {
 	name := layout.Records[0].Name
-	table, err := db.Dialect.Describe(ctx, db.Pool, name)
+	table, err := db.Table(ctx, name)
 	_, ours := table.Columns["fingerprint"]
 	switch {
 	case err != nil:
@@ -58,12 +58,12 @@ func (r *Report) unmigrated(ctx context.Context, db Database, layout schema.Layo
 	default:
 		r.Add(Fail, "schema", "oncemill's tables are not in this database, and a hand-made table has the name "+name,
 			"run oncemill migrate with a --table-prefix, then oncemill import --table "+name)
-		r.handmade(ctx, db, name, "")
+		r.tableRisks(ctx, db, name, "")
 	}
 }
 
 func (r *Report) tables(ctx context.Context, db Database, layout schema.Layout) {
-	err := schema.Check(ctx, db.Pool, db.Dialect, layout)
+	err := db.CheckSchema(ctx, layout)
 	if err == nil {
 		r.Add(OK, "tables", "unique keys are in place, ids are compared as bytes, and the tables are transactional", "")
 		return
@@ -78,7 +78,7 @@ func (r *Report) tables(ctx context.Context, db Database, layout schema.Layout) 
 }
 
 func (r *Report) backlog(ctx context.Context, db Database, layout schema.Layout) {
-	view := inspect.Of(engine.ForReading(db.Pool, db.Dialect, layout))
+	view := inspect.Of(engine.ReadOnly(db.ForReading(layout)))
 	b, err := view.Backlog(ctx)
 	var cause display.Text
 	if err == nil {

@@ -10,11 +10,22 @@ import (
 	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
+// durability reports the settings under which a crash or a failover does harm.
+func (r *Report) durability(ctx context.Context, db Database) {
+	before := len(r.Findings)
+	db.EachHazard(ctx,
+		func(h dialect.Hazard) { r.Add(failIf(h.Grave), "durability", h.Problem, h.Fix) },
+		func(err error) { r.unfinished("durability", err) })
+	if len(r.Findings) == before {
+		r.Add(OK, "durability", "no unsafe setting", "")
+	}
+}
+
 // settings reports what start-up refuses of the server.
 func (r *Report) settings(ctx context.Context, db Database) (server dialect.Settings) {
 	layout, err := schema.NewLayout(db.Prefix, 1)
 	if err == nil {
-		server, err = schema.CheckServer(ctx, db.Pool, db.Dialect, layout)
+		server, err = db.CheckServer(ctx, layout)
 	}
 	if err == nil {
 		return server
@@ -36,7 +47,7 @@ func (r *Report) names(setting string) bool {
 
 // site reports what has been done to the tables, and what this user may not do to them.
 func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, server dialect.Settings) {
-	layout, err := schema.Survey(ctx, db.Pool, db.Dialect, layout, server)
+	layout, err := db.Survey(ctx, layout, server)
 	if err != nil {
 		r.unfinished("tables", err)
 		return

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/ops/display"
 )
@@ -24,11 +23,7 @@ const (
 
 // snapshots names whatever keeps sent messages from being cleared out of the outbox.
 func (r *Report) snapshots(ctx context.Context, db Database, layout schema.Layout) {
-	versioned, ok := db.Dialect.(dialect.Versioned)
-	if !ok {
-		return
-	}
-	keepers, err := versioned.Keepers(ctx, db.Pool, layout.Outbox())
+	keepers, err := db.OutboxKeepers(ctx, layout)
 	if err != nil {
 		r.unfinished("snapshots", err)
 		return

@@ -7,7 +7,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 )
@@ -47,7 +46,8 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := t.refuseHiddenRows(ctx); err != nil {
+	// An import must not pass for whole when it saw only some of the keys.
+	if err := t.table.CheckVisible(ctx); err != nil {
 		return nil, err
 	}
 	im := &Import{reader: r, Samples: []Sample{}, Faults: []display.Text{}, Warnings: []display.Text{}}
@@ -100,22 +100,6 @@ func (t *Table) Survey(ctx context.Context, m Mapping) (*Import, error) {
 			"oncemill compares bytes, and will apply a message that spells the id another way", t.id, strings.Join(folded, ", "))))
 	}
 	return im, err
-}
-
-func (r *reader) each(ctx context.Context, visit func(key oncemill.Key, fault error) error) error {
-	values, dest := make([]any, len(r.columns)), make([]any, len(r.columns))
-	for i := range values {
-		dest[i] = &values[i]
-	}
-	return r.pool.Query(ctx, func(scan dbconn.Scan) error {
-		if err := scan(dest...); err != nil {
-			return err
-		}
-		if key, wanted, fault := r.key(values); wanted {
-			return visit(key, fault)
-		}
-		return nil
-	}, r.query())
 }
 
 // Copy writes the valid keys to e, and returns how many were new. It may be

@@ -1,10 +1,10 @@
 package importer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,7 +75,7 @@ func (t *Table) reader(m Mapping) (*reader, error) {
 func (r *reader) checkCovered() error {
 	key := r.keyColumns()
 	var dropped []string
-	for _, column := range slices.Sorted(maps.Keys(r.shape.Columns)) {
+	for _, column := range slices.Sorted(maps.Keys(r.table.Columns)) {
 		named := func(name string) bool { return strings.EqualFold(name, column) }
 		// With no whole unique key to go by, any column may be part of the identity.
 		matters := len(key) == 0 || slices.Contains(key, column) || named("status") || named("state")
@@ -90,21 +90,19 @@ func (r *reader) checkCovered() error {
 		"map it with --type-column or --time-column, or name it in --ignore-column", strings.Join(dropped, ", "), dropped[0])
 }
 
-// query neither filters nor removes repeats, because the database would do so
-// by a collation that merges different values.
-func (r *reader) query() string {
-	selected := make([]string, len(r.columns))
-	for i, column := range r.columns {
-		selected[i] = r.quote(column)
-		if r.is("postgres") && strings.HasPrefix(r.typeOf(column), "character(") {
-			selected[i] += "::text" // drops the padding
+// each calls visit for every row that the mapping selects. It reads the whole table,
+// because the database would filter, or remove repeats, by a collation that merges
+// different values.
+func (r *reader) each(ctx context.Context, visit func(key oncemill.Key, fault error) error) error {
+	return r.table.EachRow(ctx, r.columns, func(values []any) error {
+		if key, wanted, fault := r.key(values); wanted {
+			return visit(key, fault)
 		}
-	}
-	// The LIMIT overrides MySQL's sql_select_limit, which would leave keys out.
-	return "SELECT " + strings.Join(selected, ", ") + " FROM " + r.quote(r.name) + " LIMIT " + strconv.FormatInt(math.MaxInt64, 10)
+		return nil
+	})
 }
 
-// key maps the values of one row of the query.
+// key maps the values of one row.
 func (r *reader) key(values []any) (key oncemill.Key, wanted bool, err error) {
 	get := func(column string) string {
 		s, spellErr := spell(values[slices.Index(r.columns, column)])

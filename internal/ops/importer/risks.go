@@ -27,7 +27,7 @@ func (t *Table) Risks(ctx context.Context) ([]Risk, error) {
 
 func (t *Table) idRisks(folded []string) []Risk {
 	var risks []Risk
-	binary := "make " + t.id + " " + map[string]string{"mysql": "VARBINARY(255)", "postgres": "bytea", "sqlite": "BLOB"}[t.dialect.Syntax().Name]
+	binary := "make " + t.id + " " + map[string]string{"mysql": "VARBINARY(255)", "postgres": "bytea", "sqlite": "BLOB"}[t.table.Kind()]
 	kind := t.typeOf(t.id)
 	if len(folded) > 0 {
 		risks = append(risks, Risk{true, fmt.Sprintf("%s (%s) ignores %s, so of two ids that differ only in that, the second is taken for a repeat and lost",
@@ -53,7 +53,7 @@ func (t *Table) idRisks(folded []string) []Risk {
 
 func (t *Table) keyRisks() []Risk {
 	var risks []Risk
-	if problem, fix, ok := strings.Cut(t.shape.Volatile, ": "); ok {
+	if problem, fix, ok := strings.Cut(t.table.Volatile, ": "); ok {
 		risks = append(risks, Risk{true, problem + ", so records and effects can disagree", fix})
 	}
 	key := t.keyColumns()
@@ -62,7 +62,7 @@ func (t *Table) keyRisks() []Risk {
 			"remove repeated rows, then add a primary key on the consumer, the type and " + t.id})
 	}
 	for _, column := range key {
-		if t.shape.Columns[column].Nullable {
+		if t.table.Columns[column].Nullable {
 			risks = append(risks, Risk{true, column + " is in the unique key and may be NULL, which switches uniqueness off: such a message is applied every time",
 				"make " + column + " NOT NULL"})
 		}
@@ -77,7 +77,7 @@ func (t *Table) keyRisks() []Risk {
 		risks = append(risks, Risk{false, "the unique key seems to name no consumer, so if two handlers share the table, the second loses every message that the first has taken",
 			"add the consumer's name to the key"})
 	}
-	if primary := t.shape.UniqueKeys["PRIMARY"]; t.is("mysql") && len(primary) > 0 && !slices.Contains(primary, t.id) {
+	if primary := t.table.UniqueKeys["PRIMARY"]; t.is("mysql") && len(primary) > 0 && !slices.Contains(primary, t.id) {
 		risks = append(risks, Risk{false, "the key is a secondary index, so an open duplicate blocks the inserts of neighbouring keys",
 			"make the unique key the primary key"})
 	}
