@@ -7,8 +7,9 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/deadletter"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
@@ -23,18 +24,18 @@ func (g *Guard) keepMismatch(j *job) error {
 	if g.backend.Store == nil {
 		log.ErrorContext(ctx, "key is done with other content, and the message will come again until a poison queue takes it", j.attrs()...)
 		backoff.Sleep(ctx, min(mismatchPause, g.cfg.Wait))
-		return deadletter.ErrMismatch
+		return kept.ErrMismatch
 	}
-	letter := deadletter.Letter{
+	letter := kept.Letter{
 		LetterKey: j.Letter, Replayed: j.Letter != nil,
-		Key: j.Key, Topic: j.topic, Message: j.msg.Copy(), Err: deadletter.ErrMismatch, Attempts: 1,
+		Key: j.Key, Topic: j.topic, Message: j.msg.Copy(), Err: kept.ErrMismatch, Reason: tables.ReasonMismatch, Attempts: 1,
 	}
 	if !letter.Replayed {
-		letter.LetterKey = deadletter.LetterKey(j.Key, j.content.Fingerprint)
+		letter.LetterKey = kept.LetterKey(j.Key, j.content.Fingerprint)
 	}
 	delete(letter.Message.Metadata, wire.MetadataReplay)
-	switch err := deadletter.Of(g.backend.Store).Park(ctx, letter); {
-	case errors.Is(err, engine.ErrNotFound): // a person has discarded it meanwhile
+	switch err := kept.Of(g.backend.Store).Park(ctx, letter); {
+	case errors.Is(err, tables.ErrNotFound): // a person has discarded it meanwhile
 		return nil
 	case err != nil:
 		return backoff.Unavailable(fmt.Errorf("lease: park a mismatch: %w", err))
@@ -49,11 +50,11 @@ func (g *Guard) discarded(j *job) (bool, error) {
 	if j.Letter == nil || g.backend.Store == nil {
 		return false, nil
 	}
-	kept, err := deadletter.Of(g.backend.Store).Has(j.msg.Context(), j.Letter)
-	if err == nil && !kept {
+	_, found, err := g.backend.Store.Tables().DeadLetters.Find(j.msg.Context(), j.Letter)
+	if err == nil && !found {
 		g.backend.Logger.WarnContext(j.msg.Context(), "replay skipped, because its dead letter is gone", j.attrs()...)
 	}
-	return !kept, backoff.Unavailable(err)
+	return !found, backoff.Unavailable(err)
 }
 
 // removeLetter ends a replay whose key is done.
@@ -61,5 +62,9 @@ func (g *Guard) removeLetter(j *job) error {
 	if j.Letter == nil || g.backend.Store == nil {
 		return nil
 	}
-	return deadletter.Of(g.backend.Store).ResolveRepeat(j.msg.Context(), j.Letter)
+	committedEarly, err := kept.Of(g.backend.Store).ResolveRepeat(j.msg.Context(), j.Letter)
+	if committedEarly {
+		return engine.ErrCommittedEarly
+	}
+	return err
 }
