@@ -18,9 +18,7 @@ import (
 )
 
 // Records is the idempotent_record tables, one per shard, and their archive.
-//
-// This file has every statement that lists their columns, except the INSERT of a
-// claim. That one is each dialect's own, because it also arms the transaction.
+// This file has every statement that lists their columns.
 type Records struct {
 	db      *database.DB
 	shards  []recordSQL
@@ -28,7 +26,21 @@ type Records struct {
 }
 
 // Record is what a claim inserts.
-type Record = dialect.Record
+type Record struct {
+	Key       oncemill.Key
+	MessageID string
+	Topic     string
+	Partition string
+	Offset    int64
+	// Fingerprint is a digest of the message's content. An empty one matches any.
+	Fingerprint []byte
+	// Matches is not stored, and may be nil. It reports whether the key's first
+	// record was written for this content, although its fingerprint is another.
+	Matches func(first *Record) bool
+	// Abandoned is not stored. It lists the tokens of transactions that claimed
+	// this key and were never told to commit.
+	Abandoned []int64
+}
 
 // StoredRecord is a record with all its columns.
 type StoredRecord struct {
@@ -41,6 +53,7 @@ type StoredRecord struct {
 
 // recordSQL is the statements on one table.
 type recordSQL struct {
+	claimOne, claimSeveral                                string
 	find, byID, byPrefixAndID, firstPage, pageAfter, copy string
 	prune                                                 pruneSQL
 	inspect                                               recordInspectSQL
@@ -57,6 +70,24 @@ func newRecords(db *database.DB) *Records {
 func renderRecordSQL(db *database.DB, table string) recordSQL {
 	render := renderer(db, table)
 	return recordSQL{
+		// MySQL avoids ON DUPLICATE KEY UPDATE, whose row count cannot tell new from old
+		// under clientFoundRows. PostgreSQL's placeholders are numbered already, because
+		// every message runs this statement.
+		claimOne: render(`
+			INSERT INTO {{table}} (consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token)
+			{{if eq dialect "postgres"}} VALUES ($1,$2,$3,$4,$5,$6,$7,$8,$9,$10) {{else}} VALUES (?,?,?,?,?,?,?,?,?,?) {{end}}
+			{{if ne dialect "mysql"}} ON CONFLICT (consumer, biz_type, biz_id, execute_time) DO NOTHING {{end}}`),
+		// MySQL's IGNORE would also cut an over-long key, so the caller checks every length.
+		claimSeveral: render(`
+			INSERT {{if eq dialect "mysql"}} IGNORE {{end}}
+			INTO {{table}} (consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token)
+			{{if eq dialect "postgres"}}
+				SELECT *, $10::bigint FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[],
+					$5::bytea[], $6::bytea[], $7::bytea[], $8::bigint[], $9::bytea[])
+			{{else}}
+				VALUES ...
+			{{end}}
+			{{if ne dialect "mysql"}} ON CONFLICT (consumer, biz_type, biz_id, execute_time) DO NOTHING {{end}}`),
 		find: render(`
 			SELECT biz_id, fingerprint, token, message_id, topic, msg_partition, msg_offset FROM {{table}}
 			WHERE consumer = ? AND biz_type = ? AND execute_time = ? AND biz_id IN (...)`),
@@ -141,7 +172,52 @@ func (r *Records) sortIntoShards(records []Record) [][]Record {
 // that holds one of the keys. batch is from [Records.ByShard]. If fewer are inserted
 // than were given, the others are duplicates, and [Records.Find] says whose they are.
 func (r *Records) Claim(ctx context.Context, tx dbconn.Querier, batch []Record, token int64) (dialect.Claimed, error) {
-	return r.db.Dialect().Claim(ctx, tx, r.db.Layout().RecordsOf(batch[0].Key.BizID), batch, token)
+	d, sql, n := r.db.Dialect(), r.shardOf(batch[0].Key.BizID), len(batch)
+	if n > 1 && r.db.Syntax().Name == "postgres" {
+		return d.Claim(ctx, tx, sql.claimSeveral, claimArrays(batch, token), n)
+	}
+	args := make([]any, 0, 10*n)
+	for i := range batch {
+		args = batch[i].appendValues(args, token)
+	}
+	if n > 1 {
+		return d.Claim(ctx, tx, withList(sql.claimSeveral, "(?,?,?,?,?,?,?,?,?,?)", n), args, n)
+	}
+	return d.Claim(ctx, tx, sql.claimOne, args, n)
+}
+
+// appendValues adds the arguments for one row of an INSERT.
+func (r *Record) appendValues(args []any, token int64) []any {
+	return append(args, []byte(r.Key.Consumer), []byte(r.Key.BizType), []byte(r.Key.BizID), r.Key.ExecuteTime,
+		[]byte(r.MessageID), []byte(r.Topic), []byte(r.Partition), r.Offset, dialect.NotNull(r.Fingerprint), token)
+}
+
+// claimArrays gives an array per column, so that one prepared statement serves
+// any number of records.
+func claimArrays(records []Record, token int64) []any {
+	text := func(field func(*Record) []byte) [][]byte {
+		column := make([][]byte, len(records))
+		for i := range records {
+			column[i] = field(&records[i])
+		}
+		return column
+	}
+	executeTimes, offsets := make([]int64, len(records)), make([]int64, len(records))
+	for i := range records {
+		executeTimes[i], offsets[i] = records[i].Key.ExecuteTime, records[i].Offset
+	}
+	return []any{
+		text(func(r *Record) []byte { return []byte(r.Key.Consumer) }),
+		text(func(r *Record) []byte { return []byte(r.Key.BizType) }),
+		text(func(r *Record) []byte { return []byte(r.Key.BizID) }),
+		executeTimes,
+		text(func(r *Record) []byte { return []byte(r.MessageID) }),
+		text(func(r *Record) []byte { return []byte(r.Topic) }),
+		text(func(r *Record) []byte { return []byte(r.Partition) }),
+		offsets,
+		text(func(r *Record) []byte { return dialect.NotNull(r.Fingerprint) }),
+		token,
+	}
 }
 
 // Find calls each with what is stored under the keys of batch, which must all be in
@@ -198,8 +274,7 @@ func (r *Records) Copy(ctx context.Context, records []StoredRecord) error {
 		for chunk := range slices.Chunk(all, copyChunk) {
 			var args []any
 			for _, s := range chunk {
-				args = append(args, []byte(s.Key.Consumer), []byte(s.Key.BizType), []byte(s.Key.BizID), s.Key.ExecuteTime,
-					[]byte(s.MessageID), []byte(s.Topic), []byte(s.Partition), s.Offset, dialect.NotNull(s.Fingerprint), s.Token, s.CreatedAt)
+				args = append(s.appendValues(args, s.Token), s.CreatedAt)
 			}
 			if _, err := r.db.Exec(ctx, r.db.Pool(), withList(r.shards[shard].copy, row, len(chunk)), args...); err != nil {
 				return err

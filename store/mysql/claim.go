@@ -7,16 +7,9 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
-// Claim avoids ON DUPLICATE KEY UPDATE, whose row count cannot tell new from
-// old under clientFoundRows. IGNORE, which several rows need, would cut an
-// over-long key; the caller has checked every length.
-func (d impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {
-	verb := "INSERT INTO "
-	if len(records) > 1 {
-		verb = "INSERT IGNORE INTO "
-	}
-	values, args := dialect.RecordValues(records, token)
-	query, args := d.Bind(verb+table+" ("+dialect.RecordColumns+") VALUES "+values, args)
+// Claim takes the error for a duplicate key to mean that a lone record was not new.
+func (d impl) Claim(ctx context.Context, tx dbconn.Querier, insert string, args []any, _ int) (dialect.Claimed, error) {
+	query, args := d.Bind(insert, args)
 	n, err := tx.Exec(ctx, query, args...)
 	if errorNumber(err) == errDuplicateKey {
 		return dialect.Claimed{}, nil

@@ -38,7 +38,6 @@ func (impl) Syntax() dialect.Syntax {
 		UpdateByID: "UPDATE %s",
 		DeleteByID: "DELETE FROM %s",
 		Upsert:     "ON CONFLICT (%s) DO UPDATE SET %s",
-		SeeksByRow: true,
 	}
 }
 

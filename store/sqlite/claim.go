@@ -10,10 +10,8 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
-func (impl) Claim(ctx context.Context, tx dbconn.Querier, table string, records []dialect.Record, token int64) (dialect.Claimed, error) {
-	values, args := dialect.RecordValues(records, token)
-	n, err := tx.Exec(ctx, "INSERT INTO "+table+" ("+dialect.RecordColumns+") VALUES "+values+
-		" ON CONFLICT ("+dialect.KeyColumns+") DO NOTHING", args...)
+func (impl) Claim(ctx context.Context, tx dbconn.Querier, insert string, args []any, _ int) (dialect.Claimed, error) {
+	n, err := tx.Exec(ctx, insert, args...)
 	return dialect.Claimed{Inserted: int(n)}, err
 }
 

@@ -55,7 +55,6 @@ func (impl) Syntax() dialect.Syntax {
 		UpdateByID:   "UPDATE %s NOT INDEXED",
 		DeleteByID:   "DELETE FROM %s NOT INDEXED",
 		Upsert:       "ON CONFLICT (%s) DO UPDATE SET %s",
-		SeeksByRow:   true,
 		SingleWriter: true,
 	}
 }

@@ -23,15 +23,12 @@ type Dialect interface {
 	Bind(query string, args []any) (string, []any)
 	Classify(err error) Class
 
-	// Claim inserts the records whose keys are new, in the order given, and waits
-	// for any open transaction that holds one of the keys.
-	Claim(ctx context.Context, tx dbconn.Querier, table string, records []Record, token int64) (Claimed, error)
+	// Claim runs the INSERT of records that tables.Records has written, and reports how
+	// many keys were new. On PostgreSQL the last argument is the transaction's token.
+	Claim(ctx context.Context, tx dbconn.Querier, insert string, args []any, records int) (Claimed, error)
 	// Protect arms tx against a handler that ends it or outlives it. txID is
 	// from a claim in tx, or empty.
 	Protect(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier, txID string, token int64) (Protection, error)
-
-	// Prune removes a chunk of records, passing over locked ones.
-	Prune(ctx context.Context, tx dbconn.Querier, c Chunk) (int64, error)
 
 	// CheckSession refuses connection settings under which the store is unsafe.
 	CheckSession(ctx context.Context, q dbconn.Querier) error
@@ -76,8 +73,6 @@ type Syntax struct {
 	// NoGapLocks is run before a maintenance statement, on its connection, if the
 	// statement could otherwise lock the gaps that business inserts need.
 	NoGapLocks string
-	// SeeksByRow is set if (a, b) > (?, ?) uses an index.
-	SeeksByRow bool
 	// SingleWriter is set if the database runs one writing transaction at a time.
 	SingleWriter bool
 }

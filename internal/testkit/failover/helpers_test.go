@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/database/admin"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/ops/doctor"
@@ -144,7 +145,7 @@ func (s *service) fillPool(t *testing.T, n int) {
 // diagnosis is what doctor says of the database.
 func (s *service) diagnosis(ctx context.Context) string {
 	var report doctor.Report
-	report.Store(ctx, doctor.Database{Pool: dbconn.FromDB(s.DB.DB), Dialect: dialect.Handle(s.Dialect).Unwrap(), MaxLag: time.Hour})
+	report.Store(ctx, doctor.Database{Database: admin.New(dbconn.FromDB(s.DB.DB), dialect.Handle(s.Dialect).Unwrap()), MaxLag: time.Hour})
 	return fmt.Sprint(report.Findings)
 }
 
