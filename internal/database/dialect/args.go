@@ -14,6 +14,3 @@ func NotNull(b []byte) []byte {
 	}
 	return b
 }
-
-// KeyColumns is the primary key of a record table.
-const KeyColumns = "consumer, biz_type, biz_id, execute_time"
