@@ -107,6 +107,7 @@ func TestNamesMatchInAnyCaseAndStoredKeysStay(t *testing.T) {
 	}{
 		{`{"BizID":"A"}`, nil, "A", topic, 0},
 		{`{"BizId":"a"}`, nil, "a", topic, 0},
+		{`{"bizId":null,"BizId":"beside a blank"}`, nil, "beside a blank", topic, 0},
 		{`{"bizid":7,"BIZID":"7"}`, nil, "7", topic, 0},
 		{``, []string{"BizID", "B", "BizType", "pay", "ExecuteTime", at}, "B", "pay", 1798639853000},
 		{``, []string{"BizID", "C", "BizType", "other", "bizType", "exact"}, "C", "exact", 0},

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -26,12 +27,16 @@ func Given(msg *message.Message) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
-	if id, err := exactField(body, []string{name}); id != "" || err != nil {
-		return Found{id, Business}, err
+	id, exactErr := exactField(body, []string{name})
+	if id != "" || (exactErr != nil && !errors.Is(exactErr, ErrBlank)) {
+		return Found{id, Business}, exactErr
 	}
-	id, err := headerInAnyCase(msg.Metadata, name)
+	id, err = headerInAnyCase(msg.Metadata, name)
 	if id == "" && err == nil {
 		id, err = fieldInAnyCase(body, name)
+	}
+	if id == "" && err == nil {
+		err = exactErr // a blank field counts only if no other spelling has an id
 	}
 	return Found{id, OtherCase}, err
 }
