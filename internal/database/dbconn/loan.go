@@ -107,8 +107,29 @@ func (l *loan) giveUp(cause error) {
 // server, which until then knows nothing of it.
 const slowestUpload = 256 << 10
 
-// run makes one call to the server. gotRow, if not nil, is set as rows arrive.
-func (l *loan) run(ctx context.Context, args []any, gotRow *atomic.Bool, call func(context.Context) error) error {
+// rowProgress tells a read that is getting on from one that is stuck. The time that
+// the caller spends on a row counts as progress: the server may have finished the
+// statement long before a large row is decoded, and that is no sign of silence.
+type rowProgress struct{ state atomic.Int32 }
+
+const (
+	noNewRow int32 = iota
+	rowInHand
+	rowDone
+)
+
+// advanced reports whether a row has been in the caller's hands since the last call.
+// A nil p never has.
+func (p *rowProgress) advanced() bool {
+	if p == nil || p.state.Load() == noNewRow {
+		return false
+	}
+	p.state.CompareAndSwap(rowDone, noNewRow)
+	return true
+}
+
+// run makes one call to the server. rows is nil unless the call reads some.
+func (l *loan) run(ctx context.Context, args []any, rows *rowProgress, call func(context.Context) error) error {
 	wait := Patience
 	for _, arg := range args {
 		if b, ok := arg.([]byte); ok {
@@ -119,7 +140,7 @@ func (l *loan) run(ctx context.Context, args []any, gotRow *atomic.Bool, call fu
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(wait, func() {
-		if cause := l.pool.follow(ctx, start, func() bool { return gotRow != nil && gotRow.Swap(false) }); cause != nil {
+		if cause := l.pool.follow(ctx, start, rows.advanced); cause != nil {
 			if cancel(cause); errors.Is(context.Cause(ctx), cause) { // unless the call has just returned
 				l.giveUp(cause)
 			}
@@ -177,10 +198,11 @@ func (q watchedQuerier) Exec(ctx context.Context, query string, args ...any) (n 
 }
 
 func (q watchedQuerier) Query(ctx context.Context, each func(Scan) error, query string, args ...any) error {
-	var gotRow atomic.Bool
-	return q.loan.run(ctx, args, &gotRow, func(ctx context.Context) error {
+	var rows rowProgress
+	return q.loan.run(ctx, args, &rows, func(ctx context.Context) error {
 		return q.inner.Query(ctx, func(scan Scan) error {
-			gotRow.Store(true)
+			rows.state.Store(rowInHand)
+			defer rows.state.Store(rowDone)
 			return each(scan)
 		}, query, args...)
 	})

@@ -134,8 +134,8 @@ func (w *watched) borrow(ctx context.Context) (Conn, error) {
 const clockSlack = 2 * time.Second
 
 // follow stays with a slow statement. It returns why the statement must be given
-// up, or nil once ctx has ended. progressed reports whether rows have arrived
-// since it was last called.
+// up, or nil once ctx has ended. progressed reports whether rows have arrived, or
+// the caller has been busy with one, since it was last called.
 func (w *watched) follow(ctx context.Context, start time.Time, progressed func() bool) error {
 	for unanswered := 0; ; {
 		if !progressed() {

@@ -98,3 +98,40 @@ func TestWhenASlowStatementIsGivenUp(t *testing.T) {
 		})
 	}
 }
+
+// oneRow is a pool whose query gives a row at once, and then takes a while to end.
+type oneRow struct{ *slowStatement }
+
+func (s oneRow) Acquire(context.Context) (dbconn.Conn, error) { return s, nil }
+
+func (s oneRow) Query(ctx context.Context, each func(dbconn.Scan) error, _ string, _ ...any) error {
+	if err := each(nil); err != nil {
+		return err
+	}
+	_, err := s.Exec(ctx, "")
+	return err
+}
+
+// The server has sent its row and forgotten the statement, while the caller is still decoding.
+func TestTimeSpentOnARowIsNotSilence(t *testing.T) {
+	for name, c := range map[string]struct {
+		afterRow time.Duration
+		want     error
+	}{
+		"the result then ends":            {afterRow: time.Second},
+		"the connection then goes silent": {afterRow: time.Hour, want: dbconn.ErrSilent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := oneRow{&slowStatement{takes: c.afterRow, running: func(context.Context) ([]time.Duration, bool, error) {
+					return nil, true, nil
+				}}}
+				err := dbconn.Watch(s, s, slog.New(slog.DiscardHandler)).Query(t.Context(), func(dbconn.Scan) error {
+					time.Sleep(4*dbconn.Patience + time.Second)
+					return nil
+				}, "")
+				assert.ErrorIs(t, err, c.want)
+			})
+		})
+	}
+}
