@@ -12,7 +12,7 @@ import (
 // this many fit into PostgreSQL's default of 100 connections.
 const unlimitedShare = 32
 
-// shareOf returns how many of a pool's connections one kind of work may hold.
+// shareOf returns how many of a pool's connections one kind of work may use.
 // Messages that wait for a lock would otherwise take them all, and leave none for
 // the service's own requests and health checks, or for the relay.
 func shareOf(limit int) int {
@@ -23,10 +23,11 @@ func shareOf(limit int) int {
 }
 
 // Share admits work in the order of its arrival. It asks the pool for its limit
-// each time, because a program may set that after it has made the store.
+// each time, because a program may set that after it has made the store. That is
+// why it is not a semaphore.Weighted, whose size is fixed.
 type Share struct {
 	mu      sync.Mutex
-	held    int
+	taken   int
 	waiting []chan struct{}
 }
 
@@ -43,21 +44,21 @@ func (s *Share) Enter(ctx context.Context, pool dbconn.Pool) error {
 		if i := slices.Index(s.waiting, admitted); i >= 0 {
 			s.waiting = slices.Delete(s.waiting, i, i+1)
 		} else {
-			s.held--
+			s.taken--
 		}
 	})
 	return ctx.Err()
 }
 
 // Leave gives a place back.
-func (s *Share) Leave(pool dbconn.Pool) { s.update(pool, func() { s.held-- }) }
+func (s *Share) Leave(pool dbconn.Pool) { s.update(pool, func() { s.taken-- }) }
 
 // update runs f under the lock, then admits all who fit.
 func (s *Share) update(pool dbconn.Pool, f func()) {
 	places := shareOf(pool.Stats().Limit)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for f(); s.held < places && len(s.waiting) > 0; s.held++ {
+	for f(); s.taken < places && len(s.waiting) > 0; s.taken++ {
 		close(s.waiting[0])
 		s.waiting = s.waiting[1:]
 	}
