@@ -39,6 +39,8 @@ type rig struct {
 
 	// gate, while locked, keeps every transaction from getting past a handler.
 	gate sync.RWMutex
+	// onEvent, if set, sees each event on the goroutine that reports it.
+	onEvent func(oncemill.Event)
 
 	mu     sync.Mutex
 	events []oncemill.Event
@@ -50,6 +52,9 @@ func newRig(t *testing.T, db *testdb.DB, cfg middleware.Config) *rig {
 	t.Helper()
 	r := &rig{DB: db, t: t}
 	r.store = db.Store(store.Config{Logger: slog.New(slog.NewTextHandler(r, nil)), Observer: func(_ context.Context, e oncemill.Event) {
+		if r.onEvent != nil {
+			r.onEvent(e)
+		}
 		r.gate.RLock()
 		defer r.gate.RUnlock()
 		r.mu.Lock()
