@@ -71,13 +71,6 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, layout schem
 	return e, layout.CheckInserts()
 }
 
-// ForReading returns an engine that must only be read from. Unlike [Open] it
-// checks nothing and begins no transaction, so it serves on a replica, and on
-// the damaged schema that an operator is looking into.
-func ForReading(pool dbconn.Pool, d dialect.Dialect, l schema.Layout) *Engine {
-	return ReadOnly(database.ForReading(pool, d, l, slog.Default()))
-}
-
 // ReadOnly returns an engine that must only be read from. Unlike [Open] it
 // checks nothing and begins no transaction, so it serves on a replica, and on
 // the damaged schema that an operator is looking into.

@@ -37,9 +37,6 @@ type Record struct {
 	// Matches is not stored, and may be nil. It reports whether the key's first
 	// record was written for this content, although its fingerprint is another.
 	Matches func(first *Record) bool
-	// Abandoned is not stored. It lists the tokens of transactions that claimed
-	// this key and were never told to commit.
-	Abandoned []int64
 }
 
 // StoredRecord is a record with all its columns.

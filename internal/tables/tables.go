@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // Set is the tables of one store.
@@ -46,6 +47,9 @@ func (s *Set) Now(ctx context.Context) (time.Time, error) {
 	err := dbconn.QueryRow(ctx, s.db.Pool(), s.now, nil, &ms)
 	return time.UnixMilli(ms).UTC(), err
 }
+
+// IsConflict reports whether err says that a transaction lost to another, and may be run again.
+func (s *Set) IsConflict(err error) bool { return s.db.Dialect().Classify(err) == dialect.Conflict }
 
 // ErrNotFound means that no row has the given id.
 var ErrNotFound = errors.New("oncemill: no such message")

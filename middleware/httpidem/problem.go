@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
 // problemError is a refusal whose detail is fit for the client to read.
@@ -34,10 +33,10 @@ var (
 // fault goes to the log, never to the client.
 func (g *Guard) explain(r *http.Request, err error) *response {
 	p, known := errors.AsType[*problemError](err)
-	switch class := g.engine.Dialect().Classify(err); {
+	switch {
 	case known:
 	case errors.Is(err, oncemill.ErrUnavailable), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled),
-		class == dialect.Conflict:
+		g.engine.Tables().IsConflict(err):
 		p = errUnavailable
 	default:
 		p = errInternal

@@ -46,7 +46,7 @@ func (g *Guard) process(j *job, h message.HandlerFunc) error {
 	if outer, _ := From(ctx); outer.Key == stable {
 		return backoff.Unavailable(errTwice)
 	}
-	held, state, err := g.acquire(ctx, j, digest[:])
+	active, state, err := g.acquire(ctx, j, digest[:])
 	switch {
 	case err != nil:
 		return err
@@ -57,21 +57,21 @@ func (g *Guard) process(j *job, h message.HandlerFunc) error {
 		g.observe(j, oncemill.Event{Kind: oncemill.EventDuplicate})
 		return g.removeLetter(j)
 	}
-	defer held.close() // also on a panic
+	defer active.close() // also on a panic
 
-	if held.ctx.Err() != nil { // the backend's answer took longer than the lease lasts
-		return context.Cause(held.ctx)
+	if active.ctx.Err() != nil { // the backend's answer took longer than the lease lasts
+		return context.Cause(active.ctx)
 	}
 	start := time.Now()
-	outputs, err := g.call(context.WithValue(held.ctx, contextKey{}, Lease{Key: stable, Fence: held.fence}), j.msg, h)
+	outputs, err := g.call(context.WithValue(active.ctx, contextKey{}, Lease{Key: stable, Fence: active.fence}), j.msg, h)
 	g.observe(j, oncemill.Event{Kind: oncemill.EventHandled, Duration: time.Since(start), Err: err})
 	if err != nil {
-		if errors.Is(context.Cause(held.ctx), ErrLost) {
+		if errors.Is(context.Cause(active.ctx), ErrLost) {
 			return fmt.Errorf("%w: %w", ErrLost, err)
 		}
 		return err
 	}
-	if err := held.finish(ctx); err != nil {
+	if err := active.finish(ctx); err != nil {
 		g.backend.Logger.ErrorContext(ctx, "effect was made but not marked done, and may be repeated", j.attrs("error", err)...)
 		return err
 	}

@@ -49,33 +49,33 @@ type backend struct {
 	prefix string
 }
 
-func (b backend) run(ctx context.Context, script *redis.Script, c leasing.Claim) *redis.Cmd {
-	return script.Run(ctx, b.client, []string{b.prefix + hex.EncodeToString(c.Digest)},
-		c.Holder, c.TTL.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint)
+func (b backend) run(ctx context.Context, script *redis.Script, r leasing.Request) *redis.Cmd {
+	return script.Run(ctx, b.client, []string{b.prefix + hex.EncodeToString(r.Digest)},
+		r.Holder, r.TTL.Milliseconds(), r.Retention.Milliseconds(), r.Fingerprint)
 }
 
-func (b backend) Acquire(ctx context.Context, c leasing.Claim) (leasing.State, int64, error) {
-	reply := b.run(ctx, acquire, c)
+func (b backend) Acquire(ctx context.Context, r leasing.Request) (leasing.State, int64, error) {
+	reply := b.run(ctx, acquire, r)
 	if first, done := reply.Val().(string); done {
-		return c.Repeat([]byte(first)), 0, nil
+		return r.Repeat([]byte(first)), 0, nil
 	}
 	fence, err := reply.Int64()
 	if err != nil || fence == 0 {
-		return leasing.Held, 0, err
+		return leasing.Busy, 0, err
 	}
 	return leasing.Acquired, fence, nil
 }
 
-func (b backend) Renew(ctx context.Context, c leasing.Claim) (bool, error) {
-	ours, err := b.run(ctx, renew, c).Int64()
+func (b backend) Renew(ctx context.Context, r leasing.Request) (bool, error) {
+	ours, err := b.run(ctx, renew, r).Int64()
 	return ours == 1, err
 }
 
-func (b backend) Finish(ctx context.Context, c leasing.Claim) (bool, error) {
-	ours, err := b.run(ctx, finish, c).Int64()
+func (b backend) Finish(ctx context.Context, r leasing.Request) (bool, error) {
+	ours, err := b.run(ctx, finish, r).Int64()
 	return ours == 1, err
 }
 
-func (b backend) Release(ctx context.Context, c leasing.Claim) error {
-	return b.run(ctx, release, c).Err()
+func (b backend) Release(ctx context.Context, r leasing.Request) error {
+	return b.run(ctx, release, r).Err()
 }

@@ -22,8 +22,8 @@ func TestScripts(t *testing.T) {
 	ctx, b := t.Context(), backend{client, testenv.Name("lease")}
 	key := b.prefix + "01"
 	defer client.Del(context.Background(), key)
-	claim := leasing.Claim{Digest: []byte{1}, Holder: 1<<62 + 1, TTL: time.Hour, Retention: 10 * time.Hour}
-	acquire := func(c leasing.Claim, want leasing.State) int64 {
+	request := leasing.Request{Digest: []byte{1}, Holder: 1<<62 + 1, TTL: time.Hour, Retention: 10 * time.Hour}
+	acquire := func(c leasing.Request, want leasing.State) int64 {
 		state, fence, err := b.Acquire(ctx, c)
 		require.NoError(t, err)
 		require.Equal(t, want, state)
@@ -32,28 +32,28 @@ func TestScripts(t *testing.T) {
 
 	var highest int64
 	for range 500 {
-		highest = acquire(claim, leasing.Acquired)
-		require.NoError(t, b.Release(ctx, claim))
+		highest = acquire(request, leasing.Acquired)
+		require.NoError(t, b.Release(ctx, request))
 	}
 	require.NoError(t, client.Del(ctx, key).Err())
-	fence := acquire(claim, leasing.Acquired)
+	fence := acquire(request, leasing.Acquired)
 	assert.Greater(t, fence, highest, "quick runs must not take a fence past the clock")
-	assert.Equal(t, fence, acquire(claim, leasing.Acquired), "the client may send a script twice")
+	assert.Equal(t, fence, acquire(request, leasing.Acquired), "the client may send a script twice")
 	assert.InDelta(t, 11, client.TTL(ctx, key).Val().Hours(), 0.4)
-	other := claim
+	other := request
 	other.Holder += 2 // the same as a float64
-	acquire(other, leasing.Held)
+	acquire(other, leasing.Busy)
 
 	require.NoError(t, client.Del(ctx, key).Err()) // as an eviction would
-	ours, err := b.Renew(ctx, claim)
+	ours, err := b.Renew(ctx, request)
 	require.NoError(t, err)
 	assert.False(t, ours)
 	for range 2 {
-		ours, err = b.Finish(ctx, claim)
+		ours, err = b.Finish(ctx, request)
 		require.NoError(t, err)
 		assert.True(t, ours)
 	}
-	require.NoError(t, b.Release(ctx, claim))
+	require.NoError(t, b.Release(ctx, request))
 	acquire(other, leasing.Done)
 	assert.InDelta(t, 10, client.TTL(ctx, key).Val().Hours(), 0.4)
 

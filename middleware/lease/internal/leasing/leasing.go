@@ -10,14 +10,14 @@ import (
 	"github.com/oncemill/oncemill/internal/engine"
 )
 
-// Claim is one try at holding a key.
-type Claim struct {
+// Request is one try at leasing a key.
+type Request struct {
 	Key oncemill.Key
 	// Digest is the key's SHA-256.
 	Digest []byte
 	// Fingerprint is stored when the key is marked done.
 	Fingerprint []byte
-	// Matches reports whether a stored fingerprint is that of the claim's content.
+	// Matches reports whether a stored fingerprint is that of the request's content.
 	Matches func(first []byte) bool
 	// Holder is random, and never 0.
 	Holder int64
@@ -26,13 +26,13 @@ type Claim struct {
 	TTL, Retention time.Duration
 }
 
-// State is the answer to a claim.
+// State is the answer to a request.
 type State int
 
 const (
-	// Held means that another holder has the key.
-	Held State = iota
-	// Acquired means that the claim has it.
+	// Busy means that another holder has the key.
+	Busy State = iota
+	// Acquired means that the request has it.
 	Acquired
 	// Done means that a holder finished the key's work.
 	Done
@@ -40,24 +40,24 @@ const (
 	Mismatch
 )
 
-// Repeat judges a claim on a key that is done. The first release stored no fingerprint.
-func (c Claim) Repeat(first []byte) State {
-	if len(first) == 0 || c.Matches(first) {
+// Repeat judges a request on a key that is done. The first release stored no fingerprint.
+func (r Request) Repeat(first []byte) State {
+	if len(first) == 0 || r.Matches(first) {
 		return Done
 	}
 	return Mismatch
 }
 
 // Backend keeps leases by its own clock. Each method is atomic, and safe to
-// repeat with the same claim after a lost answer.
+// repeat with the same request after a lost answer.
 type Backend interface {
 	// Acquire gives a fence that is higher than any the key had before.
-	Acquire(ctx context.Context, c Claim) (state State, fence int64, err error)
+	Acquire(ctx context.Context, r Request) (state State, fence int64, err error)
 	// Renew and Finish report false if another holder has taken the key since.
-	Renew(ctx context.Context, c Claim) (bool, error)
-	Finish(ctx context.Context, c Claim) (bool, error)
+	Renew(ctx context.Context, r Request) (bool, error)
+	Finish(ctx context.Context, r Request) (bool, error)
 	// Release frees the key, unless it is done or another's.
-	Release(ctx context.Context, c Claim) error
+	Release(ctx context.Context, r Request) error
 }
 
 // Parts is a backend and what comes with it.

@@ -28,58 +28,58 @@ type sqlBackend struct {
 var errInTx = errors.New("the lease runs inside a transaction of its own store, and could wait for it forever: " +
 	"give a handler the guard or a lease, not both")
 
-func terms(c Claim) tables.LeaseTerms {
-	return tables.LeaseTerms{EntryKey: c.Digest, Holder: c.Holder, TTL: c.TTL, Retention: c.Retention}
+func terms(r Request) tables.LeaseTerms {
+	return tables.LeaseTerms{EntryKey: r.Digest, Holder: r.Holder, TTL: r.TTL, Retention: r.Retention}
 }
 
 // Acquire reads first, so that repeats and waiting copies write nothing.
-func (b *sqlBackend) Acquire(ctx context.Context, c Claim) (State, int64, error) {
+func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, int64, error) {
 	if b.engine.RefuseNesting(ctx) != nil {
-		return Held, 0, errInTx
+		return Busy, 0, errInTx
 	}
-	row, err := b.leases.Find(ctx, c.Digest)
+	row, err := b.leases.Find(ctx, r.Digest)
 	if err == nil && (row == nil || row.Free) {
-		row, err = b.take(ctx, c, row != nil)
+		row, err = b.take(ctx, r, row != nil)
 	}
 	switch {
 	case err != nil || row == nil || row.Free:
-		return Held, 0, err
+		return Busy, 0, err
 	case row.Done:
-		return c.Repeat(row.Fingerprint), 0, nil
-	case row.Holder == c.Holder:
+		return r.Repeat(row.Fingerprint), 0, nil
+	case row.Holder == r.Holder:
 		return Acquired, row.Fence, nil
 	}
-	return Held, 0, nil
+	return Busy, 0, nil
 }
 
 // take may lose to another holder, so it reads the row again.
-func (b *sqlBackend) take(ctx context.Context, c Claim, exists bool) (_ *tables.Lease, err error) {
+func (b *sqlBackend) take(ctx context.Context, r Request, exists bool) (_ *tables.Lease, err error) {
 	if exists {
-		err = b.leases.TakeOver(ctx, terms(c))
+		err = b.leases.TakeOver(ctx, terms(r))
 	} else {
-		err = b.leases.Add(ctx, c.Key, terms(c))
+		err = b.leases.Add(ctx, r.Key, terms(r))
 	}
 	if err != nil {
 		return nil, err
 	}
-	return b.leases.Find(ctx, c.Digest)
+	return b.leases.Find(ctx, r.Digest)
 }
 
-func (b *sqlBackend) Renew(ctx context.Context, c Claim) (bool, error) {
-	return b.leases.Renew(ctx, terms(c))
+func (b *sqlBackend) Renew(ctx context.Context, r Request) (bool, error) {
+	return b.leases.Renew(ctx, terms(r))
 }
 
 // Finish sweeps afterwards, when the time it takes can no longer cost a lease.
-func (b *sqlBackend) Finish(ctx context.Context, c Claim) (bool, error) {
-	finished, err := b.leases.Finish(ctx, terms(c), c.Fingerprint)
+func (b *sqlBackend) Finish(ctx context.Context, r Request) (bool, error) {
+	finished, err := b.leases.Finish(ctx, terms(r), r.Fingerprint)
 	if finished {
 		b.sweeper.Tick(ctx)
 	}
 	return finished, err
 }
 
-func (b *sqlBackend) Release(ctx context.Context, c Claim) error {
-	err := b.leases.Release(ctx, terms(c))
+func (b *sqlBackend) Release(ctx context.Context, r Request) error {
+	err := b.leases.Release(ctx, terms(r))
 	if err == nil {
 		b.sweeper.Tick(ctx)
 	}

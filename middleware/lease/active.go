@@ -14,10 +14,10 @@ import (
 // grace is how long the backend has to take a release, or a mark during a shutdown.
 const grace = 5 * time.Second
 
-// hold is a lease that is being renewed.
-type hold struct {
+// activeLease is a lease that is being renewed.
+type activeLease struct {
 	backend leasing.Parts
-	claim   leasing.Claim
+	request leasing.Request
 	fence   int64
 	// ctx ends with the message's context, or with ErrLost.
 	ctx  context.Context
@@ -31,17 +31,17 @@ type hold struct {
 	made bool
 }
 
-// acquire returns no hold for a key that is done. Otherwise close must follow.
-func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*hold, leasing.State, error) {
+// acquire returns no lease for a key that is done. Otherwise close must follow.
+func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*activeLease, leasing.State, error) {
 	giveUp := time.Now().Add(g.cfg.Wait)
 	for try := 1; ; try++ {
-		claim := leasing.Claim{
+		request := leasing.Request{
 			Key: j.Key, Digest: digest, Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention,
 			Fingerprint: j.content.Fingerprint, Matches: func(first []byte) bool { return j.content.Matches(first, false) },
 		}
 		asked := time.Now()
-		limited, cancel := context.WithTimeout(ctx, max(claim.TTL, grace))
-		state, fence, err := g.backend.Acquire(limited, claim)
+		limited, cancel := context.WithTimeout(ctx, max(request.TTL, grace))
+		state, fence, err := g.backend.Acquire(limited, request)
 		cancel()
 		switch {
 		case err != nil:
@@ -49,9 +49,9 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*hold, leas
 		case state == leasing.Done || state == leasing.Mismatch:
 			return nil, state, nil
 		case state == leasing.Acquired:
-			h := &hold{backend: g.backend, claim: claim, fence: fence}
-			h.start(ctx, asked)
-			return h, state, nil
+			l := &activeLease{backend: g.backend, request: request, fence: fence}
+			l.start(ctx, asked)
+			return l, state, nil
 		case !asked.Before(giveUp):
 			return nil, state, ErrHeld
 		case !backoff.Sleep(ctx, min(backoff.Delay(try, 5*time.Millisecond, time.Second), time.Until(giveUp))):
@@ -60,42 +60,42 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*hold, leas
 	}
 }
 
-func (h *hold) start(ctx context.Context, asked time.Time) {
-	h.ctx, h.lose = context.WithCancelCause(ctx)
-	if h.left(asked) <= 0 {
-		h.lose(ErrLost)
+func (l *activeLease) start(ctx context.Context, asked time.Time) {
+	l.ctx, l.lose = context.WithCancelCause(ctx)
+	if l.left(asked) <= 0 {
+		l.lose(ErrLost)
 	}
-	h.expiry = time.AfterFunc(h.left(asked), func() { h.lose(ErrLost) })
+	l.expiry = time.AfterFunc(l.left(asked), func() { l.lose(ErrLost) })
 	// Renewals outlast a shutdown, since the handler may still be at its effect.
-	ctx, h.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
-	h.stopped = make(chan struct{})
-	go h.renew(ctx, asked)
+	ctx, l.stopRenewing = context.WithCancel(context.WithoutCancel(ctx))
+	l.stopped = make(chan struct{})
+	go l.renew(ctx, asked)
 }
 
 // left is how much longer a lease can be relied on. It counts from when the
 // backend was asked, and keeps a tenth back for the handler to stop in.
-func (h *hold) left(asked time.Time) time.Duration {
-	return time.Until(asked.Add(h.claim.TTL - h.claim.TTL/10))
+func (l *activeLease) left(asked time.Time) time.Duration {
+	return time.Until(asked.Add(l.request.TTL - l.request.TTL/10))
 }
 
-func (h *hold) renew(ctx context.Context, asked time.Time) {
-	defer close(h.stopped)
-	ttl := h.claim.TTL
+func (l *activeLease) renew(ctx context.Context, asked time.Time) {
+	defer close(l.stopped)
+	ttl := l.request.TTL
 	for pause := ttl / 3; backoff.Sleep(ctx, time.Until(asked.Add(pause))); {
 		asked = time.Now()
 		limited, cancel := context.WithTimeout(ctx, ttl/3)
-		ours, err := h.backend.Renew(limited, h.claim)
+		ours, err := l.backend.Renew(limited, l.request)
 		cancel()
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			h.backend.Logger.WarnContext(ctx, "lease was not renewed", append(engine.KeyAttrs(h.claim.Key), "error", err)...)
+			l.backend.Logger.WarnContext(ctx, "lease was not renewed", append(engine.KeyAttrs(l.request.Key), "error", err)...)
 			pause = ttl / 10
 		case !ours:
-			h.lose(ErrLost)
+			l.lose(ErrLost)
 			return
 		default:
-			h.expiry.Reset(h.left(asked))
+			l.expiry.Reset(l.left(asked))
 			pause = ttl / 3
 		}
 	}
@@ -103,8 +103,8 @@ func (h *hold) renew(ctx context.Context, asked time.Time) {
 
 // finish marks the key done. Giving up would repeat the effect, so it tries for
 // as long as the message's context lasts, and for the grace period after that.
-func (h *hold) finish(ctx context.Context) error {
-	h.made = true
+func (l *activeLease) finish(ctx context.Context) error {
+	l.made = true
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
@@ -112,8 +112,8 @@ func (h *hold) finish(ctx context.Context) error {
 		cancel()
 	})()
 	for try := 1; ; try++ {
-		limited, cancel := context.WithTimeout(patient, max(h.claim.TTL/3, grace))
-		ours, err := h.backend.Finish(limited, h.claim)
+		limited, cancel := context.WithTimeout(patient, max(l.request.TTL/3, grace))
+		ours, err := l.backend.Finish(limited, l.request)
 		cancel()
 		switch {
 		case err == nil && ours:
@@ -121,7 +121,7 @@ func (h *hold) finish(ctx context.Context) error {
 		case err == nil:
 			return ErrLost
 		}
-		h.backend.Logger.WarnContext(ctx, "key cannot be marked done yet", append(engine.KeyAttrs(h.claim.Key), "error", err)...)
+		l.backend.Logger.WarnContext(ctx, "key cannot be marked done yet", append(engine.KeyAttrs(l.request.Key), "error", err)...)
 		if !backoff.Sleep(patient, backoff.Delay(try, 10*time.Millisecond, time.Second)) {
 			return backoff.Unavailable(fmt.Errorf("lease: mark the key done: %w", err))
 		}
@@ -129,17 +129,17 @@ func (h *hold) finish(ctx context.Context) error {
 }
 
 // close stops the renewals, and releases the lease if the handler failed.
-func (h *hold) close() {
-	h.stopRenewing()
-	<-h.stopped
-	h.expiry.Stop()
-	h.lose(context.Canceled)
-	if h.made {
+func (l *activeLease) close() {
+	l.stopRenewing()
+	<-l.stopped
+	l.expiry.Stop()
+	l.lose(context.Canceled)
+	if l.made {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(h.ctx), grace)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), grace)
 	defer cancel()
-	if err := h.backend.Release(ctx, h.claim); err != nil {
-		h.backend.Logger.WarnContext(ctx, "lease was not released, and will expire", append(engine.KeyAttrs(h.claim.Key), "error", err)...)
+	if err := l.backend.Release(ctx, l.request); err != nil {
+		l.backend.Logger.WarnContext(ctx, "lease was not released, and will expire", append(engine.KeyAttrs(l.request.Key), "error", err)...)
 	}
 }
