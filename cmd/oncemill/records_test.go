@@ -31,7 +31,7 @@ func TestLifeOfARecord(t *testing.T) {
 	t.Parallel()
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		c := on(t, db)
-		assert.Equal(t, object{"from": 0.0, "version": 1.0, "shards": 1.0}, c.json(exitOK, "migrate"))
+		assert.Equal(t, object{"from": 0.0, "version": 2.0, "shards": 1.0}, c.json(exitOK, "migrate"))
 		st := db.Store(store.Config{SkipMigrations: true})
 		for i := range 12 {
 			apply(t, st, keyOf("stock", fmt.Sprint("old-", i)))
