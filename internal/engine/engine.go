@@ -1,5 +1,8 @@
 // Package engine is the store's transaction policy: claim, run, verify, commit, and
 // whose fault a failure was. It has no SQL, which is in package tables.
+//
+// Start at [Engine.ApplyGroup] in apply.go. claim.go detects duplicates, failure.go
+// classifies failures, and result.go has what a caller gets back.
 package engine
 
 import (
@@ -55,6 +58,3 @@ func KeyAttrs(key oncemill.Key) []any {
 
 // Consumers holds the consumer names that this store's guards use.
 func (e *Engine) Consumers() *identity.Consumers { return &e.consumers }
-
-// ErrNotFound means that no row has the given id.
-var ErrNotFound = tables.ErrNotFound
