@@ -343,7 +343,7 @@ func (w *world) endHandler(tx *fakeTx) {
 	switch failed := w.leaveHandler(tx); {
 	case w.oneIn(60): // a deadlock, after which the engine starts again
 		tx.fresh, tx.next = nil, w.begin
-	case w.oneIn(60):
+	case w.oneIn(50): // the database has gone down
 		w.finish(tx, engine.Result{Outcome: engine.Unverified, Err: errDown, Token: tx.token})
 	case w.breaksTx && w.oneIn(60): // the handler has rolled back
 		if !w.batch {
