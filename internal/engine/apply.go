@@ -24,10 +24,10 @@ func (e *Engine) ApplyGroup(ctx context.Context, claims []Claim, began func(), w
 	if err := e.RefuseNesting(ctx); err != nil {
 		return Result{Outcome: Failed, Err: err}
 	}
-	if err := e.messages.Enter(ctx, e.Pool()); err != nil {
+	if err := e.messages.Enter(ctx, e.db.Pool()); err != nil {
 		return Result{Outcome: Failed, Err: backoff.Unavailable(fmt.Errorf("begin: %w", err))}
 	}
-	defer e.messages.Leave(e.Pool())
+	defer e.messages.Leave(e.db.Pool())
 	a := application{engine: e, records: make([]Record, len(claims)), began: began, work: work}
 	for i := range claims {
 		a.records[i] = claims[i].Record

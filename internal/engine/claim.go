@@ -102,7 +102,7 @@ func (e *Engine) findExisting(ctx context.Context, q dbconn.Querier, batch []Rec
 
 // wroteRecord reports whether the transaction with this token has committed the key's record.
 func (e *Engine) wroteRecord(ctx context.Context, token int64, key oncemill.Key) (wrote bool, err error) {
-	err = e.tables.Records.Find(ctx, e.Pool(), []Record{{Key: key}}, func(r *tables.StoredRecord) {
+	err = e.tables.Records.Find(ctx, e.db.Pool(), []Record{{Key: key}}, func(r *tables.StoredRecord) {
 		wrote = wrote || (r.Key == key && r.Token == token)
 	})
 	return wrote && err == nil, err

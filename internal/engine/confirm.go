@@ -21,13 +21,13 @@ func (t *Tx) RestsOnReads() { t.restsOnReads.Store(true) }
 // confirm ends the transaction, and waits until what it saw or wrote is safe. The
 // connection must be the same, as another could be to a new primary.
 func (t *Tx) confirm(r dialect.Receipt) error {
-	if t.engine.Server() == nil || r.Settled {
+	if t.engine.db.Server() == nil || r.Settled {
 		return nil
 	}
 	if t.end(); t.tainted {
 		return database.Unconfirmed(t.cause(errConnectionLost))
 	}
-	err := t.engine.Confirm(t.ctx, t.conn, r)
+	err := t.engine.db.Confirm(t.ctx, t.conn, r)
 	t.tainted = err != nil
 	return err
 }
@@ -35,7 +35,7 @@ func (t *Tx) confirm(r dialect.Receipt) error {
 // reader is for reading the records that a claim has met. Its receipt replaces the
 // claim's, which dates from before any wait for their transactions.
 func (t *Tx) reader() dbconn.Querier {
-	if t.engine.Server() == nil {
+	if t.engine.db.Server() == nil {
 		return t.tx
 	}
 	return receiptReader{t.tx, t}
@@ -47,6 +47,6 @@ type receiptReader struct {
 }
 
 func (r receiptReader) Query(ctx context.Context, each func(dbconn.Scan) error, query string, args ...any) (err error) {
-	r.t.receipt, err = r.t.engine.Server().Read(ctx, r.t.tx, each, query, args)
+	r.t.receipt, err = r.t.engine.db.Server().Read(ctx, r.t.tx, each, query, args)
 	return err
 }

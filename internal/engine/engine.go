@@ -7,10 +7,13 @@ package engine
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
+	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire/identity"
@@ -18,7 +21,7 @@ import (
 
 // Engine is one database with the library's tables in it.
 type Engine struct {
-	*database.DB
+	db        *database.DB
 	tables    *tables.Set
 	cfg       Config
 	id        int64
@@ -34,8 +37,17 @@ func (e *Engine) ID() int64 { return e.id }
 // Tables has the operations on each of the store's tables.
 func (e *Engine) Tables() *tables.Set { return e.tables }
 
-// Allows returns an error if the schema's version does not let this build do job.
-func (e *Engine) Allows(job schema.Job) error { return e.Layout().Allows(job) }
+// Allows returns an error if the user's rights, or a change to the tables, would keep job from working.
+func (e *Engine) Allows(job schema.Job) error { return e.db.Layout().Allows(job) }
+
+// Logger is never nil.
+func (e *Engine) Logger() *slog.Logger { return e.db.Logger() }
+
+// classOf says what an error from the store's database means for trying again.
+func (e *Engine) classOf(err error) dialect.Class { return e.db.Dialect().Classify(err) }
+
+// Pool is for tests of the connections themselves. Other code asks [Engine.Tables] for an operation.
+func (e *Engine) Pool() dbconn.Pool { return e.db.Pool() }
 
 // Observe passes an event to the observer, if there is one.
 func (e *Engine) Observe(ctx context.Context, event oncemill.Event) {

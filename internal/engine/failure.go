@@ -65,7 +65,7 @@ func (a *application) stepFailed(cause, described error) (_ Result, again bool) 
 	if errors.Is(cause, dbconn.ErrSilent) || errors.Is(cause, dbconn.ErrReadOnly) {
 		again = a.mayReconnect()
 	} else {
-		again = a.engine.Dialect().Classify(cause) == dialect.Conflict
+		again = a.engine.classOf(cause) == dialect.Conflict
 	}
 	return Result{Outcome: Failed, Err: backoff.Unavailable(described)}, again
 }
@@ -85,12 +85,12 @@ func (a *application) claimFailed(ctx context.Context, t *Tx, err error) (_ Resu
 
 // explainClaim names a reshard as the reason why the record table is gone.
 func (e *Engine) explainClaim(ctx context.Context, err error) error {
-	if e.Dialect().Classify(err) != dialect.Refused {
+	if e.classOf(err) != dialect.Refused {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeLimit)
 	defer cancel()
-	meta, readErr := schema.ReadMeta(ctx, e.Pool(), e.Dialect(), e.Layout())
+	meta, readErr := schema.ReadMeta(ctx, e.db.Pool(), e.db.Dialect(), e.db.Layout())
 	if shards := cmp.Or(meta.ReshardTo, meta.Shards); readErr == nil && shards > e.tables.Records.Shards() {
 		return fmt.Errorf("the records have been resharded: restart this process with Shards: %d: %w", shards, err)
 	}
@@ -98,7 +98,7 @@ func (e *Engine) explainClaim(ctx context.Context, err error) error {
 }
 
 func (a *application) commitFailed(t *Tx, err error) (_ Result, again bool) {
-	class := a.engine.Dialect().Classify(err)
+	class := a.engine.classOf(err)
 	if class == dialect.Conflict || class == dialect.Refused { // refused by a deferred constraint, say
 		return Result{Outcome: Failed, Err: fmt.Errorf("commit: %w", err)}, class == dialect.Conflict
 	}
@@ -150,7 +150,7 @@ func (a *application) workFailed(ctx context.Context, t *Tx, f findings, fresh [
 	if errors.Is(f.err, oncemill.ErrBrokenTx) && (f.leaked || !f.shuttingDown) {
 		e.Logger().ErrorContext(ctx, "handler broke its transaction", append([]any{"error", f.err}, keyAttrs...)...)
 	}
-	return f.classify(t.token, e.Dialect().Classify(f.err) == dialect.Conflict)
+	return f.classify(t.token, e.classOf(f.err) == dialect.Conflict)
 }
 
 // verify examines the transaction once the work has returned workErr. The
@@ -192,10 +192,10 @@ func (t *Tx) CheckOpen() error {
 func (t *Tx) checkConnection(f *findings) {
 	e := t.engine
 	switch {
-	case e.Dialect().Classify(f.err) != dialect.Outage:
+	case e.classOf(f.err) != dialect.Outage:
 	case f.disconnected:
 		f.outage = true
-	case e.Server() != nil && e.Server().SaysReadOnly(f.err):
+	case e.db.Server() != nil && e.db.Server().SaysReadOnly(f.err):
 		t.end()
 		f.outage = !t.tainted && dbconn.CheckWritable(t.ctx, t.conn) != nil
 		f.disconnected = f.outage

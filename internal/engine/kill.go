@@ -14,10 +14,10 @@ import (
 // group, would wait for those locks.
 func (t *Tx) killWhenAbandoned() error {
 	e := t.engine
-	if e.Server() == nil {
+	if e.db.Server() == nil {
 		return nil
 	}
-	label, err := e.Server().Label(t.ctx, t.conn, t.tx, t.token)
+	label, err := e.db.Server().Label(t.ctx, t.conn, t.tx, t.token)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (t *Tx) kill(cause error) {
 	e := t.engine
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), 4*probeLimit) // long enough to get past silent connections
 	defer cancel()
-	switch killed, err := e.Server().Kill(ctx, e.Pool(), t.killer.label); {
+	switch killed, err := e.db.Server().Kill(ctx, e.db.Pool(), t.killer.label); {
 	case errors.Is(cause, context.Canceled): // a shutdown, or a group that has broken up
 	case err != nil:
 		e.Logger().WarnContext(ctx, "an abandoned transaction may keep its locks until the database ends its session", "cause", cause, "error", err)

@@ -63,7 +63,7 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, layout schem
 		return nil, err
 	}
 	db := database.New(pool, d, layout, cmp.Or(cfg.Logger, slog.Default()))
-	e := &Engine{DB: db, tables: tables.New(db), cfg: cfg, id: meta.StoreID}
+	e := &Engine{db: db, tables: tables.New(db), cfg: cfg, id: meta.StoreID}
 	// A level that the driver lacks would otherwise look like an endless outage.
 	if err := e.InTx(ctx, func(context.Context, *Tx) error { return nil }); err != nil {
 		return nil, fmt.Errorf("begin a transaction with Isolation %s: %w", cfg.Isolation, err)
@@ -74,7 +74,7 @@ func open(ctx context.Context, pool dbconn.Pool, d dialect.Dialect, layout schem
 // ReadOnly returns an engine that must only be read from. Unlike [Open] it
 // checks nothing and begins no transaction, so it serves on a replica, and on
 // the damaged schema that an operator is looking into.
-func ReadOnly(db *database.DB) *Engine { return &Engine{DB: db, tables: tables.New(db)} }
+func ReadOnly(db *database.DB) *Engine { return &Engine{db: db, tables: tables.New(db)} }
 
 // explainPooler names the usual cause of a prepared statement that PostgreSQL
 // does not know, or already has.

@@ -34,7 +34,7 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 			start := time.Now()
 			n, err := e.pruneChunk(ctx, chunk)
 			if err != nil {
-				if conflicts++; conflicts < database.MaxTries && e.Dialect().Classify(err) == dialect.Conflict && database.Pause(ctx, conflicts) {
+				if conflicts++; conflicts < database.MaxTries && e.classOf(err) == dialect.Conflict && database.Pause(ctx, conflicts) {
 					continue
 				}
 				return total, err

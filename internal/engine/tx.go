@@ -37,13 +37,13 @@ type Tx struct {
 
 // begin must be followed by close.
 func (e *Engine) begin(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
-	endTurn, err := e.TakeTurn(ctx)
+	endTurn, err := e.db.TakeTurn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	t := &Tx{engine: e, endTurn: endTurn, token: rand.Int64() | 1}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	if t.conn, err = e.Pool().Acquire(t.ctx); err == nil {
+	if t.conn, err = e.db.Pool().Acquire(t.ctx); err == nil {
 		t.tx, err = t.conn.Begin(t.ctx, level)
 	}
 	if err == nil {
@@ -94,7 +94,7 @@ func (t *Tx) cause(err error) error {
 
 // protect sets the transaction up so that verify can tell whether a handler has ended it.
 func (t *Tx) protect(txID string) (err error) {
-	t.protection, err = t.engine.Dialect().Protect(t.ctx, t.conn, t.tx, txID, t.token)
+	t.protection, err = t.engine.db.Dialect().Protect(t.ctx, t.conn, t.tx, txID, t.token)
 	if err != nil {
 		t.tainted = true
 	}
@@ -126,7 +126,7 @@ func (t *Tx) commit() error {
 
 // commitConfirmed returns nil only once a failover cannot undo the commit.
 func (t *Tx) commitConfirmed() error {
-	server := t.engine.Server()
+	server := t.engine.db.Server()
 	if server == nil {
 		return t.commit()
 	}

@@ -93,7 +93,7 @@ func TestAClaimThatWaitsForALockIsLeftToWait(t *testing.T) {
 			testdb.Await(t, "the wait is logged", func() bool { return s.hasLogged("waiting for the database to answer") })
 			e := engine.Of(s.store)
 			testdb.Await(t, "the server shows the wait", func() bool {
-				ages, visible, err := e.Dialect().(dialect.Networked).NewServer().Running(t.Context(), e.Pool())
+				ages, visible, err := dialect.Handle(s.Dialect).Unwrap().(dialect.Networked).NewServer().Running(t.Context(), e.Pool())
 				require.NoError(t, err)
 				return visible && slices.ContainsFunc(ages, func(age time.Duration) bool { return age >= 2*dbconn.Patience })
 			})

@@ -289,7 +289,7 @@ func TestAConfirmationIsSentOnlyIfNeededAndOnlyToTheSameServer(t *testing.T) {
 		e := engine.Of(s.store)
 		conn := must(e.Pool().Acquire(t.Context()))
 		defer conn.Release()
-		server := e.Dialect().(dialect.Networked).NewServer()
+		server := dialect.Handle(s.Dialect).Unwrap().(dialect.Networked).NewServer()
 		_, receipt, err := server.Write(t.Context(), conn, "DELETE FROM ledger", nil)
 		require.NoError(t, err)
 		receipt.Started++
