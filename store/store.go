@@ -21,10 +21,10 @@ import (
 )
 
 // Store is a database with oncemill's tables in it. It is safe for concurrent use.
-type Store struct{ holder }
+type Store struct{ holder } //nolint:unused // engine.Of reaches it through a private method.
 
 // holder hides the engine.
-type holder = engine.Holder
+type holder = engine.Holder //nolint:unused // As above.
 
 // Dialect is a kind of database. The mysql, postgres and sqlite packages each provide one.
 type Dialect dialect.Handle
