@@ -98,7 +98,8 @@ func TestAKeptMismatchIsAppliedAsNewOnlyOnce(t *testing.T) {
 		applied := replay(asNew, "mismatch")
 		require.Equal(t, testdb.Once("paid", "refunded"), r.Ledger())
 
-		f.mustAck(t, applied, orderWith("A", "paid"), orderWith("A", "refunded"))
+		f.mustAck(t, applied, orderWith("A", "paid"))
+		f.mustAck(t, orderWith("A", "refunded")) // only now, or the replay's copy might remove this letter
 		replay(asNew, "mismatch")
 		require.Equal(t, testdb.Once("paid", "refunded"), r.Ledger())
 		require.Empty(t, r.deadLetters())
