@@ -23,17 +23,47 @@ func TestEveryVersionsDataOpensAndWorks(t *testing.T) {
 	for version := 1; version <= schema.Version; version++ {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
 			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-				text, err := os.ReadFile(dumpPath(version, db.Kind))
-				require.NoError(t, err)
-				db.SetMaxOpenConns(1) // a dump is run in one session
-				for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
-					db.MustExec(statement)
-				}
-				db.SetMaxOpenConns(0)
+				loadDump(t, db, version)
 				workWith(t, openShop(t, db))
 			})
 		})
 	}
+}
+
+func loadDump(t *testing.T, db *testdb.DB, version int) {
+	text, err := os.ReadFile(dumpPath(version, db.Kind))
+	require.NoError(t, err)
+	db.SetMaxOpenConns(1) // a dump is run in one session
+	defer db.SetMaxOpenConns(0)
+	for statement := range strings.SplitSeq(strings.TrimSuffix(string(text), ";\n"), ";\n") {
+		db.MustExec(statement)
+	}
+}
+
+// A backup keeps a table open for hours, and writers queue behind an ALTER that waits for it.
+func TestAMigrationThatWaitsForAReaderLetsWritersPass(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		loadDump(t, db, 1)
+		backup, err := db.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		defer backup.Rollback()
+		require.NoError(t, backup.QueryRow("SELECT count(*) FROM dead_letter").Scan(new(int)))
+
+		migrated := make(chan error, 1)
+		go func() {
+			_, err := db.TryStore(store.Config{})
+			migrated <- err
+		}()
+		testdb.Await(t, "the migration waits", func() bool {
+			return db.Count(map[string]string{
+				testdb.Postgres: "pg_stat_activity WHERE application_name = current_schema() AND wait_event_type = 'Lock'",
+				testdb.MySQL:    "information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock'",
+			}[db.Kind]) > 0
+		})
+		db.MustExec("UPDATE dead_letter SET attempts = attempts + 1")
+		require.NoError(t, backup.Rollback())
+		require.NoError(t, <-migrated)
+	}, testdb.Postgres, testdb.MySQL)
 }
 
 func workWith(t *testing.T, s shop) {
