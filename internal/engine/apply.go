@@ -9,6 +9,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Work does what the records stand for. fresh holds the indexes of the new
@@ -86,6 +87,9 @@ func (a *application) run(ctx context.Context) Result {
 		if result.Err == nil {
 			return result
 		}
+		if again && try == triesBeforeWarning {
+			a.warnOfRepeats(ctx, result.Err)
+		}
 		if again && try < database.MaxTries && database.Pause(ctx, try) {
 			continue
 		}
@@ -94,6 +98,17 @@ func (a *application) run(ctx context.Context) Result {
 		}
 		return result
 	}
+}
+
+// triesBeforeWarning leaves the odd deadlock out of the log, since that is normal.
+const triesBeforeWarning = 3
+
+func (a *application) warnOfRepeats(ctx context.Context, err error) {
+	attrs := []any{"error", string(tables.ErrorText(err))}
+	if len(a.records) > 0 {
+		attrs = append(attrs, KeyAttrs(a.records[0].Key)...)
+	}
+	a.engine.Logger().WarnContext(ctx, "transaction keeps failing, as with deadlocks, and is being started again", attrs...)
 }
 
 // try is one transaction: begin, claim, run the work, verify and commit. Whatever
