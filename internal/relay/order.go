@@ -11,6 +11,8 @@ import (
 type choice struct {
 	// lease is the rows to lease.
 	lease []int64
+	// bytes is their size.
+	bytes int
 	// predecessors gives, for each of them, the row that must be published first, or 0.
 	predecessors map[int64]int64
 	// hold is the ready rows that wait for a row outside this round, or for a paused topic.
@@ -34,9 +36,9 @@ func choose(candidates []tables.OutboxCandidate, maxRows, maxBytes int, pausedTo
 			continue
 		}
 		mayGo[row.ID] = true
-		if len(c.lease) < maxRows && maxBytes > 0 {
+		if len(c.lease) < maxRows && c.bytes < maxBytes {
 			c.lease, c.predecessors[row.ID] = append(c.lease, row.ID), row.Predecessor
-			maxBytes -= row.Bytes
+			c.bytes += row.Bytes
 		}
 	}
 	return c

@@ -26,6 +26,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/tables"
 )
@@ -167,7 +168,7 @@ func (r *run) leaseBatch() (b *batch, more bool, err error) {
 		return nil, more, err
 	}
 	leasedAt := time.Now()
-	lease, rows, err := r.table.Lease(ctx, chosen.lease, r.cfg.Lease)
+	lease, rows, err := r.table.Lease(dbconn.ExpectReply(ctx, chosen.bytes), chosen.lease, r.cfg.Lease)
 	if err != nil || len(rows) == 0 {
 		if err != nil && lease.Begun() {
 			r.giveBackUnread(ctx, lease, chosen.lease)

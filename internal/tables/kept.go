@@ -151,6 +151,10 @@ const AllBytes = 1<<31 - 2
 
 const maxNameBytes = 1 << 10
 
+// largeMessageBytes is the size that a read of content allows for. A message is
+// often kept because it is too large, and its size is not known before the read.
+const largeMessageBytes = 32 << 20
+
 var (
 	// Summary leaves out metadata and payload, so that a page is small however large its messages are.
 	Summary = Detail{name: maxNameBytes, cause: maxErrorBytes}
@@ -217,6 +221,9 @@ func (t *KeptMessages) readOne(ctx context.Context, q dbconn.Querier, f Filter, 
 }
 
 func (t *KeptMessages) read(ctx context.Context, q dbconn.Querier, f Filter, d Detail, limit int) ([]Kept, error) {
+	if d.metadata > 0 || d.payload > 0 {
+		ctx = dbconn.ExpectReply(ctx, largeMessageBytes)
+	}
 	query, conditions := f.fill(t.db, t.source, t.list)
 	args := append([]any{d.name, d.name, d.metadata, d.payload, d.cause}, conditions...)
 	var rows []Kept

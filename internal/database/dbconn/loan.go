@@ -107,6 +107,18 @@ func (l *loan) giveUp(cause error) {
 // server, which until then knows nothing of it.
 const slowestUpload = 256 << 10
 
+// slowestReply, in bytes a second, gives a driver time to decode a large row. It
+// does that before it hands the row over, and after the server has finished, so
+// meanwhile the statement looks just like one on a silent connection.
+const slowestReply = 1 << 20
+
+type replyBytesKey struct{}
+
+// ExpectReply tells a watched pool that a statement under ctx may return that many bytes.
+func ExpectReply(ctx context.Context, bytes int) context.Context {
+	return context.WithValue(ctx, replyBytesKey{}, bytes)
+}
+
 // rowProgress tells a read that is getting on from one that is stuck. The time that
 // the caller spends on a row counts as progress: the server may have finished the
 // statement long before a large row is decoded, and that is no sign of silence.
@@ -130,7 +142,8 @@ func (p *rowProgress) advanced() bool {
 
 // run makes one call to the server. rows is nil unless the call reads some.
 func (l *loan) run(ctx context.Context, args []any, rows *rowProgress, call func(context.Context) error) error {
-	wait := Patience
+	replyBytes, _ := ctx.Value(replyBytesKey{}).(int)
+	wait := Patience + time.Duration(replyBytes)*time.Second/slowestReply
 	for _, arg := range args {
 		if b, ok := arg.([]byte); ok {
 			wait += time.Duration(len(b)) * time.Second / slowestUpload

@@ -63,7 +63,7 @@ func TestWhenASlowStatementIsGivenUp(t *testing.T) {
 	for name, c := range map[string]struct {
 		account         account
 		takes, deadline time.Duration
-		bytes           int
+		bytes, reply    int
 		endsAt          time.Duration
 		err             string
 	}{
@@ -73,11 +73,13 @@ func TestWhenASlowStatementIsGivenUp(t *testing.T) {
 		"a server that will not say": {account: hidden, takes: 42 * time.Second, endsAt: 42 * time.Second},
 		"a silent connection":        {account: unheardOf, takes: never, endsAt: 5 * time.Second, err: "silent"},
 		"a slow upload":              {account: unheardOf, takes: 42 * time.Second, bytes: 16 << 20, endsAt: 42 * time.Second},
+		"a large reply":              {account: unheardOf, takes: 20 * time.Second, reply: 16 << 20, endsAt: 20 * time.Second},
+		"a large reply that is lost": {account: unheardOf, takes: never, reply: 16 << 20, endsAt: 21 * time.Second, err: "silent"},
 		"a frozen server":            {account: frozen, takes: never, endsAt: 15 * time.Second, err: "silent"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				start, ctx := time.Now(), t.Context()
+				start, ctx := time.Now(), dbconn.ExpectReply(t.Context(), c.reply)
 				if c.deadline > 0 {
 					limited, cancel := context.WithTimeout(ctx, c.deadline)
 					defer cancel()
