@@ -1,6 +1,9 @@
 package oncemill
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // Errors to test for with [errors.Is].
 var (
@@ -47,3 +50,23 @@ func IsPermanent(err error) bool {
 type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
+
+// RetryAfter marks err with the pause before the message's next try, as an HTTP
+// Retry-After header gives it. The failure still uses an attempt, unless err wraps
+// [ErrUnavailable]. RetryAfter(nil, pause) is nil.
+func RetryAfter(err error, pause time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return &pausedError{err, max(pause, 0)}
+}
+
+type pausedError struct {
+	error
+	pause time.Duration
+}
+
+func (e *pausedError) Unwrap() error { return e.error }
+
+// RetryAfter is how the guard finds the pause.
+func (e *pausedError) RetryAfter() time.Duration { return e.pause }

@@ -49,6 +49,9 @@ const (
 	EventMismatch EventKind = "mismatch"
 	// EventRetried means that a try failed with Err, and another will follow.
 	EventRetried EventKind = "retried"
+	// EventWaiting means that the message was put in the waiting table: because of Err or,
+	// if that is nil, behind an earlier message of its ordering key.
+	EventWaiting EventKind = "waiting"
 	// EventParked means that the message became a dead letter because of Err.
 	EventParked EventKind = "parked"
 )
@@ -59,6 +62,12 @@ const (
 	EventHandled EventKind = "handled"
 	// EventCommitted is one commit, with its Duration, shared by Count messages.
 	EventCommitted EventKind = "committed"
+	// EventSlowed means that a consumer's breaker has opened, after Err, and lets only
+	// probes through.
+	EventSlowed EventKind = "slowed"
+	// EventResumed means that the breaker has closed again after Duration, or that the
+	// consumer has stopped while it was open.
+	EventResumed EventKind = "resumed"
 	// EventCacheFailed means that the cache gave Err, and was passed over.
 	EventCacheFailed EventKind = "cache_failed"
 	// EventPruned means that Count records passed their retention and were removed.

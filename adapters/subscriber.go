@@ -8,6 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill/internal/broker/window"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 type subscriber struct {
@@ -38,6 +39,7 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		NackDelay:    cfg.NackDelay,
 		MaxNackDelay: cfg.MaxNackDelay,
 		DrainTimeout: cfg.CloseTimeout,
+		Names:        subscription.Names{Topic: topic, Group: s.group},
 	})
 	stop, err := s.broker.conn.Subscribe(ctx, topic, s.group, win)
 	if err != nil {

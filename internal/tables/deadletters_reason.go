@@ -14,6 +14,10 @@ const (
 	ReasonMismatch = "mismatch"
 	// ReasonNoKey means that the message had no usable key, so the letter has a stand-in id.
 	ReasonNoKey = "no-key"
+	// ReasonCrashed means that the process kept ending while it handled the message.
+	ReasonCrashed = "crashed"
+	// ReasonHung means that the handler kept running past its timeout.
+	ReasonHung = "hung"
 	// ReasonLeaked means that the handler ended its transaction, and then wrote without a record.
 	ReasonLeaked = "leaked"
 	// ReasonCommittedEarly means that a handler committed the record before the work was done.

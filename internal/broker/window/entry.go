@@ -8,14 +8,16 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 // entry is one message's stay in the window, on a goroutine of its own.
 type entry struct {
 	Item
 
-	src *Source
-	key string
+	src     *Source
+	key     string
+	arrival subscription.Arrival
 	// bytes is its share of [MaxBytes].
 	bytes int64
 	// turn tells the entry that it may go to the handler. At most one such signal is outstanding.
@@ -74,7 +76,7 @@ func (e *entry) deliver() Outcome {
 		return Released
 	}
 
-	ctx, cancel := context.WithCancel(oncemill.WithDelivery(e.src.ctx, e.Delivery))
+	ctx, cancel := context.WithCancel(oncemill.WithDelivery(subscription.WithArrival(e.src.ctx, &e.arrival), e.Delivery))
 	defer cancel()
 	msg := e.Message.Copy()
 	msg.Payload = bytes.Clone(msg.Payload) // a handler may decode in place, then nack

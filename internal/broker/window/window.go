@@ -32,6 +32,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 // MaxBytes bounds the payloads and metadata that a window holds, whatever its
@@ -48,6 +49,9 @@ type Config struct {
 	// DrainTimeout is how long a handler may take to answer once its message's
 	// context is cancelled. After that the message is released.
 	DrainTimeout time.Duration
+	// Names says what the subscription reads. A window that leaves it empty gives the
+	// guard no way back into its channel.
+	Names subscription.Names
 }
 
 // Outcome is how a message left the window.
@@ -85,6 +89,8 @@ type Window struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	out    chan *message.Message
+	// subscription is nil if Config.Names is empty.
+	subscription *subscription.Subscription
 	// room has a token for each message in the window. It is a channel because a
 	// semaphore.Weighted allocates whenever it waits, which under a backlog is for every message.
 	room     chan struct{}
@@ -100,7 +106,7 @@ type Window struct {
 // ends the window delivers no more, but it must still be closed.
 func New(ctx context.Context, cfg Config) *Window {
 	ctx, cancel := context.WithCancel(ctx)
-	return &Window{
+	w := &Window{
 		cfg:    cfg,
 		ctx:    ctx,
 		cancel: cancel,
@@ -108,6 +114,11 @@ func New(ctx context.Context, cfg Config) *Window {
 		room:   make(chan struct{}, cfg.Size),
 		bytes:  semaphore.NewWeighted(MaxBytes),
 	}
+	if cfg.Names.Topic != "" {
+		w.subscription = subscription.New(ctx, cfg.Names, w.out, cfg.DrainTimeout)
+		w.subscription.Greet()
+	}
+	return w
 }
 
 // Messages returns the channel that the handler reads. Close closes it.
@@ -126,6 +137,9 @@ func (w *Window) Drain() {
 func (w *Window) Close() {
 	w.closed.Do(func() {
 		w.Drain()
+		if w.subscription != nil {
+			w.subscription.Wait()
+		}
 		close(w.out)
 	})
 }
@@ -174,6 +188,9 @@ type Source struct {
 	cancel   context.CancelFunc
 	detach   func() bool
 	inFlight sync.WaitGroup
+	// ownedSince is the time of the first Add. A broker may open a source long before
+	// it takes the messages from another consumer. The window's lock guards it.
+	ownedSince time.Time
 }
 
 // Source opens a source, which ends with ctx, with the window, or on Close.
@@ -198,6 +215,10 @@ func (s *Source) Add(item Item) error {
 	var err error
 	w.step(func(sched *schedule[*entry]) {
 		if err = s.err(); err == nil {
+			if s.ownedSince.IsZero() {
+				s.ownedSince = time.Now()
+			}
+			e.arrival = subscription.Arrival{Subscription: w.subscription, Original: item.Message, OwnedSince: s.ownedSince, Closing: s.ctx}
 			w.inFlight.Add(1)
 			s.inFlight.Add(1)
 			sched.add(e.key, e)

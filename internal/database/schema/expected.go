@@ -56,6 +56,18 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 		},
 		expected{name: l.DeadLetters(), exact: letterKey, unique: "letter_key", alwaysGiven: "reason"},
 		expected{name: l.DeadLetterParts(), exact: letterKey},
+		expected{
+			name:    l.Waiting(),
+			exact:   map[string]int64{"letter_key": 32, "consumer": oncemill.MaxConsumerBytes, "biz_type": oncemill.MaxBizTypeBytes, "biz_id": oncemill.MaxBizIDBytes},
+			unique:  "letter_key, letter_id",
+			ordered: true,
+			indexes: []dialect.Index{
+				{Name: l.Waiting() + "_due", Columns: "consumer, due_at"},
+				{Name: l.Waiting() + "_key", Columns: "consumer, key_hash, place, id"},
+				{Name: l.Waiting() + "_lease", Columns: "lease_token"},
+			},
+		},
+		expected{name: l.Runs(), unique: "token"},
 		expected{name: l.Archive(), unused: "id"},
 		expected{name: l.Responses(), exact: entryKey, unique: "entry_key"},
 		expected{name: l.Tokens(), exact: entryKey, unique: "entry_key"},

@@ -38,7 +38,7 @@ var (
 	}}
 	Relaying = Job{"the relay", func(l Layout) []need { return l.confirming(need{l.Outbox(), removes}) }}
 	Pruning  = Job{"the pruner", func(l Layout) []need {
-		return append(l.onRecords(removes), need{l.DeadLetters(), reads})
+		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads})
 	}}
 	Archiving = Job{"archiving", func(l Layout) []need {
 		return []need{{l.Archive(), []dialect.Right{dialect.Insert}}}
@@ -62,7 +62,7 @@ func (l Layout) confirming(needs ...need) []need {
 }
 
 func (l Layout) parking() []need {
-	return []need{{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}}
+	return []need{{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}, {l.Waiting(), everything}, {l.Runs(), everything}}
 }
 
 func (l Layout) onRecords(rights []dialect.Right) []need {

@@ -80,8 +80,15 @@ func (l Layout) Outbox() string { return l.table("outbox_message") }
 // DeadLetters is the table of messages that consumers gave up on.
 func (l Layout) DeadLetters() string { return l.table("dead_letter") }
 
-// DeadLetterParts is the table of dead letters' content that is too large for one statement.
+// DeadLetterParts is the table of content that is too large for one statement, both
+// of dead letters and of waiting messages.
 func (l Layout) DeadLetterParts() string { return l.table("dead_letter_part") }
+
+// Waiting is the table of messages that wait for another try, or behind one that does.
+func (l Layout) Waiting() string { return l.table("waiting_message") }
+
+// Runs is the table of processes that have just begun to handle messages.
+func (l Layout) Runs() string { return l.table("process_run") }
 
 // Meta is the table that holds the schema version and the shard count.
 func (l Layout) Meta() string { return l.table("oncemill_meta") }

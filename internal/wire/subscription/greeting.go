@@ -1,0 +1,56 @@
+package subscription
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+)
+
+// Greeting asks a subscriber to send one empty message ahead of the real ones.
+//
+// Watermill tells a subscriber decorator no handler name, but its router writes the
+// name into each message's context. A decorator that wants the name on a silent topic
+// therefore asks for a message, reads the name from it, and passes it on to nobody.
+type Greeting struct {
+	answered atomic.Pointer[Subscription]
+}
+
+type askKey struct{}
+
+type answerKey struct{}
+
+// Ask returns the context to pass to Subscribe.
+func (g *Greeting) Ask(ctx context.Context) context.Context {
+	return context.WithValue(ctx, askKey{}, g)
+}
+
+// Answered returns the subscription that will send the greeting, or nil if the
+// subscriber is not one of ours. Call it once Subscribe has returned.
+func (g *Greeting) Answered() *Subscription { return g.answered.Load() }
+
+// Is reports whether msg is the answer to g.
+func (g *Greeting) Is(msg *message.Message) bool { return msg.Context().Value(answerKey{}) == g }
+
+// Greet sends the greeting, if the subscription's context asks for one that is still
+// unanswered. It does not wait. The subscriber calls it before its Subscribe returns.
+func (s *Subscription) Greet() {
+	g, ok := s.ctx.Value(askKey{}).(*Greeting)
+	if !ok {
+		return
+	}
+	release, ok := s.Hold()
+	if !ok {
+		return
+	}
+	if !g.answered.CompareAndSwap(nil, s) {
+		release()
+		return
+	}
+	go func() {
+		defer release()
+		s.Deliver(message.NewMessage("", nil), func(ctx context.Context) context.Context {
+			return context.WithValue(ctx, answerKey{}, g)
+		})
+	}()
+}

@@ -1,0 +1,6 @@
+CREATE TABLE IF NOT EXISTS {{.Prefix}}process_run (
+    token    BIGINT NOT NULL PRIMARY KEY,
+    service  VARBINARY(255) NOT NULL,
+    alive_at BIGINT NOT NULL,
+    running  VARBINARY(32) NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
