@@ -26,6 +26,7 @@ type Set struct {
 	Responses   *Responses
 	Tokens      *Tokens
 	Leases      *Leases
+	Consumers   *Consumers
 	User        UserTables
 
 	db  *database.DB
@@ -37,6 +38,8 @@ func New(db *database.DB) *Set {
 	return &Set{
 		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db),
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
+		Consumers: newConsumers(db),
+
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 	}
 }

@@ -68,6 +68,7 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 			},
 		},
 		expected{name: l.Runs(), unique: "token"},
+		expected{name: l.Consumers(), exact: map[string]int64{"name": oncemill.MaxConsumerBytes}, unique: "name"},
 		expected{name: l.Archive(), unused: "id"},
 		expected{name: l.Responses(), exact: entryKey, unique: "entry_key"},
 		expected{name: l.Tokens(), exact: entryKey, unique: "entry_key"},

@@ -27,6 +27,7 @@ var (
 	adds           = []dialect.Right{dialect.Select, dialect.Insert}
 	removes        = []dialect.Right{dialect.Select, dialect.Update, dialect.Delete} // UPDATE also allows locking a row
 	addsAndDeletes = []dialect.Right{dialect.Select, dialect.Insert, dialect.Delete}
+	addsAndChanges = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update}
 	everything     = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update, dialect.Delete}
 )
 
@@ -62,7 +63,10 @@ func (l Layout) confirming(needs ...need) []need {
 }
 
 func (l Layout) parking() []need {
-	return []need{{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}, {l.Waiting(), everything}, {l.Runs(), everything}}
+	return []need{
+		{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}, {l.Waiting(), everything}, {l.Runs(), everything},
+		{l.Consumers(), addsAndChanges},
+	}
 }
 
 func (l Layout) onRecords(rights []dialect.Right) []need {

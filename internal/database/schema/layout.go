@@ -90,6 +90,9 @@ func (l Layout) Waiting() string { return l.table("waiting_message") }
 // Runs is the table of processes that have just begun to handle messages.
 func (l Layout) Runs() string { return l.table("process_run") }
 
+// Consumers is the registry: a row for each consumer name that a guard has run under.
+func (l Layout) Consumers() string { return l.table("consumer") }
+
 // Meta is the table that holds the schema version and the shard count.
 func (l Layout) Meta() string { return l.table("oncemill_meta") }
 
