@@ -22,6 +22,7 @@ type Broker struct {
 	cfg  Config
 	conn driver.Conn
 
+	reading       groupsByTopic
 	subscriptions *lifetime
 	requests      *lifetime
 	// aborted ends the calls that outlast the close timeout.

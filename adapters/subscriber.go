@@ -33,17 +33,19 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	cfg := s.broker.cfg
+	cfg, reading := s.broker.cfg, &s.broker.reading
+	unlist := reading.add(topic, s.group)
 	win := window.New(ctx, window.Config{
 		Size:         cfg.MaxInFlight,
 		NackDelay:    cfg.NackDelay,
 		MaxNackDelay: cfg.MaxNackDelay,
 		DrainTimeout: cfg.CloseTimeout,
-		Names:        subscription.Names{Topic: topic, Group: s.group},
+		Names:        subscription.Names{Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }},
 	})
 	stop, err := s.broker.conn.Subscribe(ctx, topic, s.group, win)
 	if err != nil {
 		win.Close()
+		unlist()
 		leave()
 		return nil, err
 	}
@@ -51,6 +53,7 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		defer leave()
 		// Last, so that whoever subscribes again finds the released messages back in their places.
 		defer win.Close()
+		defer unlist()
 		<-ctx.Done()
 		win.Drain()
 		// Acks that miss the broker cost a redelivery, which is no reason to fail a shutdown.
