@@ -58,7 +58,8 @@ func (b *Broker) Publisher() message.Publisher { return publisher{b} }
 // of its own. Closing the subscriber ends only its own subscriptions.
 //
 // A message's context carries an [oncemill.Delivery]. It is cancelled after
-// the ack or nack, and when the subscription ends or loses the message.
+// the ack or nack. When the subscription ends or loses the message, a handler
+// that is running has [Config.CloseTimeout] to finish before it is cancelled.
 func (b *Broker) Subscriber(group string) message.Subscriber {
 	return &subscriber{broker: b, group: group, life: newLifetime()}
 }

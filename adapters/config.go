@@ -39,8 +39,9 @@ type Config struct {
 	// PublishTimeout bounds a call of Publish or Declare. The default is 30s.
 	PublishTimeout time.Duration
 
-	// CloseTimeout is how long a subscription that is ending waits for its
-	// handlers, and then for the broker. The default is 10s.
+	// CloseTimeout is how long running handlers may take to finish at a shutdown or a
+	// rebalance, before their contexts are cancelled. It then bounds the wait for the
+	// broker too. The default is 10s.
 	CloseTimeout time.Duration
 
 	// Options are the driver's own settings, which its package lists.

@@ -31,16 +31,19 @@ const (
 // commit went.
 func (p *processing) readPartition(session sarama.ConsumerGroupSession, from *partition) error {
 	ctx := session.Context()
+	// No handler starts once ctx has ended, but one that is running may finish.
+	running, release := backoff.Outlast(ctx, p.conn.cfg.CloseTimeout)
+	defer release()
 	for {
 		first, ok := from.next(ctx.Done())
 		if !ok {
 			return nil
 		}
-		b, failed, failure := p.fill(ctx, first, from)
+		b, failed, failure := p.fill(ctx, running, first, from)
 		// What came before a failing message does not wait for it.
 		err := p.tx.commit(session, from, b)
 		if err == nil && failure != nil {
-			if b, err = p.retry(ctx, failed, failure); err == nil {
+			if b, err = p.retry(ctx, running, failed, failure); err == nil {
 				err = p.tx.commit(session, from, b)
 			}
 		}
@@ -65,11 +68,11 @@ type batch struct {
 
 // fill handles rec and what has already arrived behind it. It stops at the
 // first record that fails, and returns that too.
-func (p *processing) fill(ctx context.Context, rec record, from *partition) (b batch, failed record, failure error) {
+func (p *processing) fill(ctx, running context.Context, rec record, from *partition) (b batch, failed record, failure error) {
 	start := time.Now()
 	for n, more := 1, true; more; n++ {
 		if rec.ConsumerMessage != nil {
-			outputs, err := p.handle(ctx, rec.ConsumerMessage, 1)
+			outputs, err := p.handle(running, rec.ConsumerMessage, 1)
 			if err != nil {
 				return b, rec, err
 			}
@@ -85,7 +88,7 @@ func (p *processing) fill(ctx context.Context, rec record, from *partition) (b b
 }
 
 // retry runs the handler on a record that has failed with err, until it succeeds.
-func (p *processing) retry(ctx context.Context, rec record, err error) (batch, error) {
+func (p *processing) retry(ctx, running context.Context, rec record, err error) (batch, error) {
 	for count, delay := 2, firstRetryDelay; ctx.Err() == nil; count, delay = count+1, backoff.Double(delay, maxRetryDelay) {
 		if oncemill.IsPermanent(err) {
 			return batch{}, fmt.Errorf("partition %d, offset %d: %w", rec.Partition, rec.Offset, err)
@@ -96,7 +99,7 @@ func (p *processing) retry(ctx context.Context, rec record, err error) (batch, e
 			break
 		}
 		var outputs []*sarama.ProducerMessage
-		if outputs, err = p.handle(ctx, rec.ConsumerMessage, count); err == nil {
+		if outputs, err = p.handle(running, rec.ConsumerMessage, count); err == nil {
 			return batch{last: &rec, outputs: outputs}, nil
 		}
 	}

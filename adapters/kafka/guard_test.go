@@ -78,7 +78,8 @@ func TestGroupSettlesPastSlowAndNackingHandlers(t *testing.T) {
 			slow.reach()
 			select {
 			case <-slow.opened:
-			case <-msg.Context().Done():
+			case <-adaptertest.Closing(msg).Done():
+				return errors.New("given up")
 			}
 		case "1":
 			nacking.reach()

@@ -106,6 +106,7 @@ func targetAt(url string) adaptertest.Target {
 		URL:           url,
 		Driver:        kafka.Driver(stayOnFirstAddress, quickRebalances),
 		Offsets:       true,
+		Rebalances:    true,
 		OldMessages:   true,
 		TooLargeBytes: 2 << 20,
 		Proxy:         func(t *testing.T) (*faultproxy.Proxy, string) { return testenv.Proxy(t, url) },

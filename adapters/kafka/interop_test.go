@@ -13,6 +13,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 func stockPublisher(t *testing.T, target adaptertest.Target) *stock.Publisher {
@@ -94,7 +95,8 @@ func TestForeignRecords(t *testing.T) {
 	messages := adaptertest.Subscribe(t, broker, topic, testenv.Name("group"))
 	first := adaptertest.Next(t, messages)
 	assert.Empty(t, first.UUID)
-	assert.Empty(t, first.Payload)
+	assert.Nil(t, first.Payload, "a tombstone")
+	assert.Nil(t, subscription.ArrivalFrom(first.Context()).Original.Payload)
 	assert.Equal(t, message.Metadata{"bizId": "A-1", "null": ""}, first.Metadata)
 	d, _ := oncemill.DeliveryFrom(first.Context())
 	assert.Equal(t, oncemill.Delivery{Topic: topic, Partition: "0", Offset: 0, Key: "k", Count: 1}, d)

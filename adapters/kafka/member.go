@@ -15,6 +15,8 @@ const (
 	// Sessions start at least this far apart, because each makes the whole group rebalance.
 	minRejoinDelay = 200 * time.Millisecond
 	maxRejoinDelay = 3 * time.Second
+	// joinMargin is how long a rebalance may take beyond the wait for handlers.
+	joinMargin = 10 * time.Second
 	// In an outage every partition fails several times a second.
 	warnEvery = 5 * time.Second
 )
@@ -38,7 +40,13 @@ func (c *conn) newMember(ctx context.Context, topic, group string, adjust func(*
 		return nil, err
 	}
 	var err error
-	if m.client, err = c.cfg.newClient(adjust); err != nil {
+	if m.client, err = c.cfg.newClient(func(sc *sarama.Config) {
+		// The answer to a join comes only when the other members' handlers have finished.
+		if sc.Net.ReadTimeout == sarama.NewConfig().Net.ReadTimeout {
+			sc.Net.ReadTimeout = max(sc.Net.ReadTimeout, min(c.cfg.CloseTimeout, time.Hour)+joinMargin)
+		}
+		adjust(sc)
+	}); err != nil {
 		return nil, err
 	}
 	if m.group, err = sarama.NewConsumerGroupFromClient(group, unreadable{m.client.Client}); err != nil {

@@ -40,8 +40,12 @@ type Processor struct {
 	Handler func(msg *message.Message, out message.Publisher) error
 }
 
-// unwindTime is how long the clients get to fail once their sockets are closed.
-const unwindTime = 3 * time.Second
+const (
+	// lastCommitTime is how long the sockets stay open for a handler that finished at the last moment.
+	lastCommitTime = 2 * time.Second
+	// unwindTime is how long the clients get to fail once their sockets are closed.
+	unwindTime = 3 * time.Second
+)
 
 var instancePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
@@ -72,7 +76,10 @@ func (p Processor) transactionalID() string { return p.Group + "/" + p.Topic + "
 // A batch is what has already arrived, up to cfg.MaxInFlight messages. Once
 // started, Process waits out a broker outage. It stops with an error that wraps
 // [ErrFenced], or with a permanent one from the handler or about its outputs.
-// A handler that outlasts cfg.CloseTimeout is left behind, with an error.
+//
+// When ctx ends or the group rebalances, a running handler has cfg.CloseTimeout to finish
+// and have its outputs committed. Then its context is cancelled. If ctx has ended and the
+// handler still does not return, Process leaves it behind and returns an error.
 func Process(ctx context.Context, cfg adapters.Config, p Processor, opts ...Option) error {
 	if err := p.validate(); err != nil {
 		return fmt.Errorf("kafka: %w", err)
@@ -135,15 +142,16 @@ func (c *conn) process(parent context.Context, p Processor) error {
 	}()
 
 	<-ctx.Done()
-	overdue := time.AfterFunc(c.cfg.CloseTimeout, func() {
+	patience := c.cfg.CloseTimeout + lastCommitTime
+	overdue := time.AfterFunc(patience, func() {
 		m.client.cut()
 		tx.cut()
 	})
 	defer overdue.Stop()
 	select {
 	case <-done:
-	case <-time.After(c.cfg.CloseTimeout + unwindTime):
-		return fmt.Errorf("a handler has not returned %v after its context ended; its outputs will be dropped", c.cfg.CloseTimeout)
+	case <-time.After(patience + unwindTime):
+		return fmt.Errorf("a handler has not returned, though it was cancelled after %v; its outputs will be dropped", c.cfg.CloseTimeout)
 	}
 
 	err = context.Cause(ctx)

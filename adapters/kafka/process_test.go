@@ -170,3 +170,25 @@ func TestProcessReturnsThoughItsHandlerNeverDoes(t *testing.T) {
 	p.start(t, "a", p.copy)
 	p.audit(t)
 }
+
+func TestProcessLetsARunningHandlerFinish(t *testing.T) {
+	t.Parallel()
+	p, g := newPipeline(t, sharedTarget(t)), newGate()
+	defer g.open()
+	p.feed(t, 1)
+	cfg := p.target.Config(func(cfg *adapters.Config) { cfg.CloseTimeout = adaptertest.Patience })
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() {
+		ended <- kafka.Process(ctx, cfg, kafka.Processor{Topic: p.in, Group: p.group, Instance: "a", Handler: func(msg *message.Message, out message.Publisher) error {
+			g.pass()
+			assert.NoError(t, msg.Context().Err())
+			return p.copy(msg, out)
+		}})
+	}()
+	adaptertest.Await(t, g.reached, "the handler")
+	cancel()
+	g.open()
+	require.NoError(t, adaptertest.Await(t, ended, "Process to return"))
+	p.audit(t)
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -13,6 +14,11 @@ import (
 	"github.com/oncemill/oncemill/internal/broker/window"
 	"github.com/oncemill/oncemill/internal/wire"
 )
+
+// standbyGap is the silence after which a single active consumer assumes that another was
+// active meanwhile. RabbitMQ can put a consumer on standby and activate it again without
+// telling it, as when one of higher priority comes and goes.
+const standbyGap = time.Second
 
 var errCancelled = errors.New("the broker cancelled the consumer, as it does when a queue is deleted")
 
@@ -78,6 +84,7 @@ func (sub *subscription) consume(ctx context.Context, cons *consumer) error {
 		src.Close()
 		return sub.closeChannel(ctx, cons, acks)
 	}
+	singleActive, lastDelivery := isSingleActive(cons.route.cfg.Queue.Arguments), time.Now()
 	for more := true; more; {
 		select {
 		case d, ok := <-cons.deliveries:
@@ -89,15 +96,24 @@ func (sub *subscription) consume(ctx context.Context, cons *consumer) error {
 				})
 				return errCancelled
 			}
+			if singleActive {
+				if time.Since(lastDelivery) > standbyGap {
+					src.Regained()
+				}
+				lastDelivery = time.Now()
+			}
 			more = ok && sub.add(src, cons, d, acks.track(d.DeliveryTag)) == nil
 		case <-src.Done():
 			more = false
 		}
 	}
 	<-open.Done()
-	if err := finish(); ctx.Err() != nil {
-		return err
+	if ctx.Err() != nil {
+		return finish()
 	}
+	// The channel is gone, so reconnecting need not wait for the handlers that are finishing.
+	// The window keeps each redelivery behind the running handler of its key.
+	sub.helpers.Go(func() { _ = finish() })
 	return context.Cause(open)
 }
 

@@ -90,10 +90,7 @@ func TestNoDeliveryLimitDropsAMessage(t *testing.T) {
 		if round > 1 {
 			assert.NotEmpty(t, msg.Metadata.Get("x-delivery-count"))
 		}
-		go func() {
-			<-msg.Context().Done()
-			msg.Nack()
-		}()
+		adaptertest.NackOnClosing(msg)
 		require.NoError(t, sub.Close())
 	}
 }

@@ -79,7 +79,7 @@ func abandon(t *testing.T, broker *adapters.Broker, topic string) *message.Messa
 	messages, err := sub.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
 	msg := adaptertest.Next(t, messages)
-	context.AfterFunc(msg.Context(), func() { msg.Nack() })
+	adaptertest.NackOnClosing(msg)
 	require.NoError(t, sub.Close())
 	return msg
 }
@@ -150,7 +150,7 @@ func (o operated) testConsumerTimeout(t *testing.T) {
 	messages := adaptertest.Subscribe(t, broker, "timeout", "g")
 	publishRaw(t, o.URL, "timeout", "", springBatch("batch", nil, "one", "two", "three"))
 	slow := adaptertest.Next(t, messages)
-	adaptertest.Await(t, slow.Context().Done(), "the broker to take the message back")
+	adaptertest.Await(t, adaptertest.Closing(slow).Done(), "the broker to take the message back")
 	slow.Nack()
 	log.Await(t, "timed out")
 	assert.Equal(t, []string{"batch", "batch#1", "batch#2"}, adaptertest.FirstArrivals(t, messages, 3))

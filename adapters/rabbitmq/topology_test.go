@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -15,6 +16,7 @@ import (
 	"github.com/oncemill/oncemill/adapters/rabbitmq"
 	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 func TestAnUnroutableMessageIsAnOutage(t *testing.T) {
@@ -112,7 +114,7 @@ func TestTheHookCanRouteThroughOneTopicExchange(t *testing.T) {
 func TestSingleActiveConsumerKeepsOrderAcrossMembers(t *testing.T) {
 	target := shared(t)
 	target.Configure = func(cfg *adapters.Config) { cfg.Options = map[string]string{"single_active_consumer": "true"} }
-	first, second := target.Open(t), target.Open(t)
+	first, second := target.Open(t, func(cfg *adapters.Config) { cfg.CloseTimeout = adaptertest.Patience }), target.Open(t)
 	topic := adaptertest.Topic(t, first, "g")
 	active, standby := adaptertest.Subscribe(t, first, topic, "g"), adaptertest.Subscribe(t, second, topic, "g")
 	sent := adaptertest.Numbered(100, 1)
@@ -120,6 +122,53 @@ func TestSingleActiveConsumerKeepsOrderAcrossMembers(t *testing.T) {
 
 	assert.Equal(t, sent[:40].IDs(), adaptertest.FirstArrivals(t, active, 40))
 	adaptertest.Silent(t, standby)
-	require.NoError(t, first.Close())
-	assert.Equal(t, sent[40:].IDs(), adaptertest.FirstArrivals(t, standby, 60))
+
+	// The standby gets nothing until the active member's handler has finished.
+	running := adaptertest.Next(t, active)
+	closed := make(chan error, 1)
+	go func() { closed <- first.Close() }()
+	adaptertest.Await(t, adaptertest.Closing(running).Done(), "Close to begin")
+	adaptertest.Silent(t, standby)
+	require.NoError(t, running.Context().Err())
+	finishedAt := time.Now()
+	running.Ack()
+	require.NoError(t, adaptertest.Await(t, closed, "Close"))
+
+	next := adaptertest.Receive(t, standby)
+	assert.Equal(t, "41", next.UUID)
+	assert.True(t, subscription.ArrivalFrom(next.Context()).OwnedSince.After(finishedAt))
+	assert.Equal(t, sent[42:].IDs(), adaptertest.FirstArrivals(t, standby, 58))
+
+	// After a silence it cannot know that it has been the active one all along.
+	for range 3 {
+		adaptertest.Silent(t, standby)
+	}
+	silentUntil := time.Now()
+	require.NoError(t, second.Publisher().Publish(topic, adaptertest.Keyed("later", "k")))
+	assert.True(t, subscription.ArrivalFrom(adaptertest.Receive(t, standby).Context()).OwnedSince.After(silentUntil))
+}
+
+func TestALostConnectionNeitherCancelsAHandlerNorWaitsForIt(t *testing.T) {
+	t.Parallel()
+	target := shared(t)
+	proxy, url := target.Proxy(t)
+	direct := target.Open(t)
+	proxied := target.Open(t, func(cfg *adapters.Config) { cfg.URL, cfg.CloseTimeout = url, 2*adaptertest.Patience })
+	topic := adaptertest.Topic(t, direct, "g")
+	messages := adaptertest.Subscribe(t, proxied, topic, "g")
+	require.NoError(t, direct.Publisher().Publish(topic, adaptertest.Keyed("running", "a")))
+	running := adaptertest.Next(t, messages)
+	defer running.Ack()
+
+	proxy.Cut()
+	adaptertest.Await(t, adaptertest.Closing(running).Done(), "the loss to be noticed")
+	lostAt := time.Now()
+	proxy.Restore()
+	require.NoError(t, direct.Publisher().Publish(topic, adaptertest.Keyed("other", "b")))
+	other := adaptertest.Receive(t, messages)
+	assert.Equal(t, "other", other.UUID, "the redelivery waits for the running handler")
+	assert.True(t, subscription.ArrivalFrom(other.Context()).OwnedSince.After(lostAt))
+	require.NoError(t, running.Context().Err())
+	running.Ack()
+	assert.Equal(t, "running", adaptertest.Receive(t, messages).UUID)
 }

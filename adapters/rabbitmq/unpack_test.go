@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"compress/zlib"
-	"context"
 	"encoding/binary"
 	"io"
 	"slices"
@@ -151,7 +150,7 @@ func TestASpringBatchIsAckedWithItsLastMessage(t *testing.T) {
 			if ackLast || i < len(bodies)-1 {
 				msg.Ack()
 			} else {
-				context.AfterFunc(msg.Context(), func() { msg.Nack() })
+				adaptertest.NackOnClosing(msg)
 			}
 		}
 		require.NoError(t, sub.Close())

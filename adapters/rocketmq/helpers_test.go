@@ -24,6 +24,7 @@ func target(t *testing.T, opts ...rocketmq.Option) adaptertest.Target {
 		URL:           testenv.URL(t, testenv.RocketMQ),
 		Driver:        rocketmq.Driver(opts...),
 		Offsets:       true,
+		Rebalances:    true,
 		OldMessages:   true,
 		TooLargeBytes: 4<<20 + 1,
 		Proxy: func(t *testing.T) (*faultproxy.Proxy, string) {

@@ -13,10 +13,11 @@ import (
 	"github.com/oncemill/oncemill/adapters/rocketmq/internal/remoting"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/broker/window"
+	arrival "github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 const (
-	// handoverGrace is the longest wait for a queue's last owner to commit and unlock.
+	// handoverGrace is how long a queue's last owner gets to commit and unlock, after its handlers.
 	handoverGrace = 3 * time.Second
 	handoverPoll  = 50 * time.Millisecond
 	// commitInterval is the least time between two commits on one queue.
@@ -93,10 +94,11 @@ func (r *queueReader) run(ctx context.Context) {
 	})
 }
 
-// awaitHandover lets the queue's last owner finish. The lock is a courtesy that
-// spares repeats. Nothing depends on it, so a dead owner's is not waited out.
+// awaitHandover waits for the queue's last owner to finish its handlers and commit. It waits
+// no longer than that can take, because the broker keeps a dead owner's lock for a minute.
 func (r *queueReader) awaitHandover(ctx context.Context) {
-	for deadline := time.Now().Add(handoverGrace); ctx.Err() == nil; backoff.Sleep(ctx, handoverPoll) {
+	longest := r.sub.conn.cfg.CloseTimeout + arrival.AnswerTime + handoverGrace
+	for deadline := time.Now().Add(longest); ctx.Err() == nil; backoff.Sleep(ctx, handoverPoll) {
 		var locked []remoting.Queue
 		err := r.onMaster(func(addr string) (err error) {
 			locked, err = r.sub.client.Lock(ctx, addr, r.sub.member, r.queue)
@@ -117,9 +119,10 @@ func (r *queueReader) read(ctx context.Context, p *progress, offset int64) {
 	var committer sync.WaitGroup
 	committer.Go(func() { r.commitAsAcked(ctx, p) })
 	defer committer.Wait()
-	defer src.Close()
+	defer r.drain(ctx, src)
 	defer cancel()
 
+	upsets := r.sub.upsets.Load()
 	r.at = position{offset: offset}
 	for {
 		var msgs []remoting.Message
@@ -136,6 +139,10 @@ func (r *queueReader) read(ctx context.Context, p *progress, offset int64) {
 			// is it known that the offset still belongs to the queue that it has.
 			p.recommit()
 		}
+		if now := r.sub.upsets.Load(); now != upsets {
+			upsets = now
+			src.Regained()
+		}
 		for _, stored := range msgs {
 			item, ok := r.item(ctx, stored)
 			p.offsets.Track(stored.QueueOffset)
@@ -149,6 +156,31 @@ func (r *queueReader) read(ctx context.Context, p *progress, offset int64) {
 			offset = r.at.offset
 		}
 	}
+}
+
+// drain closes src, and keeps the membership and the queue's lock while its handlers
+// finish. The subscription's sync no longer renews them for a reader that has stopped.
+func (r *queueReader) drain(ctx context.Context, src *window.Source) {
+	ctx = context.WithoutCancel(ctx)
+	draining, drained := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for backoff.Sleep(draining, syncInterval) {
+			// A renewal is not cut short when the drain ends, or it could overtake the unlock.
+			r.sub.view.Load().eachMaster(ctx, []remoting.Queue{r.queue}, r.renew)
+		}
+	})
+	src.Close()
+	drained()
+	renewing.Wait()
+}
+
+func (r *queueReader) renew(ctx context.Context, addr string, queues []remoting.Queue) error {
+	if err := r.sub.client.Join(ctx, addr, r.sub.member); err != nil {
+		return err
+	}
+	_, err := r.sub.client.Lock(ctx, addr, r.sub.member, queues...)
+	return err
 }
 
 // item reports false if ctx ended first.

@@ -32,6 +32,9 @@ type subscription struct {
 	wake   chan struct{}
 	// resets holds the offsets, by queue, that an operator has set since the last sync.
 	resets sync.Map
+	// upsets counts the events after which another member may have read this one's queues
+	// unnoticed: changes of members, lost connections and failed syncs.
+	upsets atomic.Int64
 	view   atomic.Pointer[view]
 	tasks  sync.WaitGroup
 
@@ -63,15 +66,18 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 		readers: map[remoting.Queue]*queueReader{},
 	}
 	s.view.Store(&view{})
-	wake := func() { signal(s.wake) }
+	upset := func() {
+		s.upsets.Add(1)
+		signal(s.wake)
+	}
 	s.client = remoting.NewClient(c.cfg.remoting, remoting.Events{
-		MembersChanged: wake,
-		Disconnected:   wake,
+		MembersChanged: upset,
+		Disconnected:   upset,
 		Reset: func(offsets map[remoting.Queue]int64) {
 			for q, offset := range offsets {
 				s.resets.Store(q, offset)
 			}
-			wake()
+			signal(s.wake)
 		},
 	})
 
@@ -101,6 +107,7 @@ func (s *subscription) run(ctx context.Context) {
 	for {
 		wait, wake := syncInterval, s.wake
 		if err := s.sync(ctx); err != nil {
+			s.upsets.Add(1)
 			// A server that hangs up on every request would otherwise wake us without a pause.
 			wait, wake = retry.failed(ctx, s.log, "reach the consumer group", err), nil
 		} else {
@@ -242,8 +249,8 @@ func (v *view) addr(q remoting.Queue) (string, error) {
 	return "", fmt.Errorf("the broker %s has no master", q.BrokerName)
 }
 
-// eachMaster makes a request about locks to the masters of queues. A lock only
-// spares the next owner some repeats, so a failure is worth no retry and no long wait.
+// eachMaster makes a request about locks to the masters of queues. The next sync
+// renews a lock, and its next owner waits it out, so a failure is worth no retry and no long wait.
 func (v *view) eachMaster(ctx context.Context, queues []remoting.Queue, request func(context.Context, string, []remoting.Queue) error) {
 	ctx, cancel := context.WithTimeout(ctx, handoverGrace)
 	defer cancel()

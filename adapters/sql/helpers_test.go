@@ -76,6 +76,7 @@ func newDatabase(t *testing.T, service testenv.Service, serverURL string) databa
 		Driver:        sql.Driver(),
 		Configure:     option("max_connections", "4"),
 		Offsets:       true,
+		Rebalances:    true,
 		OldMessages:   true,
 		TooLargeBytes: 17 << 20,
 		Proxy:         func(t *testing.T) (*faultproxy.Proxy, string) { return testenv.Proxy(t, u.String()) },

@@ -60,7 +60,7 @@ func TestAJoinerWaitsForTheHandlerOfItsKey(t *testing.T) {
 		slow := at.Next(t, first)
 
 		second := at.Subscribe(t, d.Open(t), topic, group)
-		at.Await(t, slow.Context().Done(), "the rebalance")
+		at.Await(t, at.Closing(slow).Done(), "the rebalance")
 		at.Silent(t, second)
 		d.awaitHolders(t, 1)
 		slow.Ack()
@@ -90,7 +90,7 @@ func TestAFrozenMemberIsReplacedAndFenced(t *testing.T) {
 		proxy.Stall()
 		again := at.Next(t, at.Subscribe(t, broker, topic, group))
 		assert.Equal(t, "held", again.UUID)
-		at.Await(t, stale.Context().Done(), "the frozen member to give up its message")
+		at.Await(t, at.Closing(stale).Done(), "the frozen member to give up its message")
 
 		stale.Ack()
 		proxy.Restore()

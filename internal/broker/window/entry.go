@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
@@ -76,7 +75,7 @@ func (e *entry) deliver() Outcome {
 		return Released
 	}
 
-	ctx, cancel := context.WithCancel(oncemill.WithDelivery(subscription.WithArrival(e.src.ctx, &e.arrival), e.Delivery))
+	ctx, cancel := context.WithCancel(oncemill.WithDelivery(subscription.WithArrival(w.values, &e.arrival), e.Delivery))
 	defer cancel()
 	msg := e.Message.Copy()
 	msg.Payload = bytes.Clone(msg.Payload) // a handler may decode in place, then nack
@@ -94,7 +93,7 @@ func (e *entry) deliver() Outcome {
 	case <-acked:
 		return Acked
 	case <-nacked:
-		// A nack caused by the cancellation says nothing about the message.
+		// A nack caused by the closing says nothing about the message.
 		if e.src.err() != nil {
 			return Released
 		}
@@ -102,11 +101,8 @@ func (e *entry) deliver() Outcome {
 	case <-e.src.Done():
 	}
 
-	select {
-	case <-acked:
+	if subscription.AwaitLastAnswer(acked, nacked, w.cfg.DrainTimeout, cancel) {
 		return Acked
-	case <-nacked:
-	case <-time.After(w.cfg.DrainTimeout):
 	}
 	return Released
 }

@@ -46,8 +46,8 @@ type Config struct {
 	Size int
 	// NackDelay is the wait after a first nack. It doubles up to MaxNackDelay.
 	NackDelay, MaxNackDelay time.Duration
-	// DrainTimeout is how long a handler may take to answer once its message's
-	// context is cancelled. After that the message is released.
+	// DrainTimeout is how long a handler may run on once its source has ended. Then its
+	// context is cancelled, and unless it acks within a moment the message is released.
 	DrainTimeout time.Duration
 	// Names says what the subscription reads. A window that leaves it empty gives the
 	// guard no way back into its channel.
@@ -88,6 +88,9 @@ type Window struct {
 	cfg    Config
 	ctx    context.Context
 	cancel context.CancelFunc
+	// values is the parent of each message's context. It has ctx's values and never ends,
+	// so that a running handler outlasts its source.
+	values context.Context
 	out    chan *message.Message
 	// subscription is nil if Config.Names is empty.
 	subscription *subscription.Subscription
@@ -102,7 +105,7 @@ type Window struct {
 	schedule schedule[*entry]
 }
 
-// New returns a window whose messages' contexts derive from ctx. When ctx
+// New returns a window whose messages' contexts have the values of ctx. When ctx
 // ends the window delivers no more, but it must still be closed.
 func New(ctx context.Context, cfg Config) *Window {
 	ctx, cancel := context.WithCancel(ctx)
@@ -110,6 +113,7 @@ func New(ctx context.Context, cfg Config) *Window {
 		cfg:    cfg,
 		ctx:    ctx,
 		cancel: cancel,
+		values: context.WithoutCancel(ctx),
 		out:    make(chan *message.Message),
 		room:   make(chan struct{}, cfg.Size),
 		bytes:  semaphore.NewWeighted(MaxBytes),
@@ -188,19 +192,35 @@ type Source struct {
 	cancel   context.CancelFunc
 	detach   func() bool
 	inFlight sync.WaitGroup
-	// ownedSince is the time of the first Add. A broker may open a source long before
-	// it takes the messages from another consumer. The window's lock guards it.
+	// ownedSince is the time of the first Add, or the first since Regained. A broker may open a
+	// source long before it takes the messages from another consumer. The window's lock guards it.
 	ownedSince time.Time
 }
 
 // Source opens a source, which ends with ctx, with the window, or on Close.
 // All sources share the window's size and its order per key.
+//
+// It waits until the subscription's greeting has been read, so an adapter must not call
+// it before its Subscribe returns, other than on another goroutine.
 func (w *Window) Source(ctx context.Context) *Source {
 	own, cancel := context.WithCancel(w.ctx)
 	if ctx.Err() != nil {
 		cancel()
 	}
-	return &Source{w: w, ctx: own, cancel: cancel, detach: context.AfterFunc(ctx, cancel)}
+	s := &Source{w: w, ctx: own, cancel: cancel, detach: context.AfterFunc(ctx, cancel)}
+	if w.subscription != nil {
+		w.subscription.AwaitGreeting(own)
+	}
+	return s
+}
+
+// Regained says that another consumer may have had the source's messages for a while.
+// It is for a broker that can take them away and give them back without saying so.
+// Messages added from now on get a new [subscription.Arrival.OwnedSince].
+func (s *Source) Regained() {
+	s.w.mu.Lock()
+	defer s.w.mu.Unlock()
+	s.ownedSince = time.Time{}
 }
 
 // Add takes a message, blocking while the window is full. Messages of one key
@@ -243,9 +263,8 @@ func (s *Source) err() error {
 // Done is closed when the source has ended.
 func (s *Source) Done() <-chan struct{} { return s.ctx.Done() }
 
-// Close releases the source's messages. Those with a handler have their
-// contexts cancelled and get the drain timeout to answer; an ack in that time
-// counts. Every Done has returned when Close does.
+// Close releases the source's messages. A handler that is running may first finish,
+// within the drain timeout, and its ack counts. Every Done has returned when Close does.
 func (s *Source) Close() {
 	s.detach()
 	s.w.cancelBetweenAdds(s.cancel)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 // rig runs in a synctest bubble: time is exact, and a leaked goroutine fails the test.
@@ -124,7 +125,7 @@ func TestHandBackReportsOnlyARealNack(t *testing.T) {
 		assert.Equal(t, outcomeOf{"1", Nacked}, <-r.outcomes)
 
 		msg := r.next("2")
-		context.AfterFunc(msg.Context(), func() { msg.Nack() })
+		context.AfterFunc(subscription.ArrivalFrom(msg.Context()).Closing, func() { msg.Nack() })
 		src.Close()
 		assert.Equal(t, outcomeOf{"2", Released}, <-r.outcomes)
 	})
@@ -155,10 +156,11 @@ func TestARedeliveryWaitsForTheOldHandler(t *testing.T) {
 		r.add(r.Source(ctx), "old", "k")
 		held := r.next("old")
 		cut()
-		<-held.Context().Done()
+		<-subscription.ArrivalFrom(held.Context()).Closing.Done()
 
 		r.add(r.Source(t.Context()), "again", "k")
 		r.nothingOffered()
+		require.NoError(t, held.Context().Err())
 		held.Nack()
 		r.next("again")
 	})
@@ -173,11 +175,11 @@ func TestCloseCountsLateAcksAndGivesUpOnSilence(t *testing.T) {
 		late := r.next("late")
 		r.next("silent")
 		go func() { assert.Error(t, src.Add(r.item("blocked", ""))) }()
-		time.AfterFunc(59*time.Second, func() { late.Ack() })
+		time.AfterFunc(time.Minute+subscription.AnswerTime/2, func() { late.Ack() })
 
 		start := time.Now()
 		r.Close()
-		assert.Equal(t, time.Minute, time.Since(start))
+		assert.Equal(t, time.Minute+subscription.AnswerTime, time.Since(start))
 		require.Len(t, r.outcomes, 3)
 		assert.Equal(t, outcomeOf{"behind", Released}, <-r.outcomes)
 		assert.Equal(t, outcomeOf{"late", Acked}, <-r.outcomes)

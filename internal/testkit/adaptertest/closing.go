@@ -14,11 +14,12 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 // A handler that finishes during Close can still publish, and its ack counts.
 func testCloseDrains(t *testing.T, target Target) {
-	broker := target.Open(t, func(cfg *adapters.Config) { cfg.CloseTimeout = Patience })
+	broker := target.Open(t, patientClose)
 	topic := Topic(t, broker, group)
 	require.NoError(t, broker.Publisher().Publish(topic, Keyed("first", "k")))
 	messages := Subscribe(t, broker, topic, group)
@@ -26,7 +27,7 @@ func testCloseDrains(t *testing.T, target Target) {
 
 	closed := make(chan error, 1)
 	go func() { closed <- broker.Close() }()
-	Await(t, msg.Context().Done(), "Close to cancel the message's context")
+	Await(t, Closing(msg).Done(), "Close to begin")
 	require.NoError(t, broker.Publisher().Publish(topic, Keyed("second", "k")))
 	require.Empty(t, closed, "Close did not wait for the handler")
 	msg.Ack()
@@ -44,8 +45,16 @@ func testNoLeak(t *testing.T, target Target) {
 	var broker *adapters.Broker
 	pprof.Do(t.Context(), pprof.Labels("case", label), func(context.Context) {
 		broker = target.Open(t)
-		topic := Topic(t, broker, group)
+		topic := Topic(t, broker, group, "unread")
 		require.NoError(t, broker.Publisher().Publish(topic, Numbered(20, 4)...))
+		var unread, refused subscription.Greeting
+		_, err := broker.Subscriber("unread").Subscribe(unread.Ask(context.Background()), topic)
+		require.NoError(t, err)
+		strict := target.Open(t, func(cfg *adapters.Config) { cfg.NoAutoCreate = true })
+		_, err = strict.Subscriber(group).Subscribe(refused.Ask(context.Background()), testenv.Name("missing"))
+		require.Error(t, err)
+		require.NoError(t, strict.Close())
+
 		messages := Subscribe(t, broker, topic, group)
 		Receive(t, messages)
 		Next(t, messages).Nack()

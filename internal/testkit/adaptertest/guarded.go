@@ -57,20 +57,20 @@ func AwaitEffect(t *testing.T, db *testdb.DB, entry string) {
 
 // A, A, B on one key: two effects, and the group's position passes B.
 func testRepeatIsAbsorbed(t *testing.T, target Target) {
-	db, broker := target.database(t), target.Open(t, func(cfg *adapters.Config) { cfg.CloseTimeout = Patience })
+	db, broker := target.database(t), target.Open(t, patientClose)
 	topic := Topic(t, broker, group)
 	require.NoError(t, broker.Publisher().Publish(topic, Keyed("A", "k"), Keyed("A", "k"), Keyed("B", "k")))
 
-	// Stopping a handler whose commit is still being answered may nack it, so the
-	// sign that B is acked is that the next message of its key has started.
+	// The sign that B is acked is that the next message of its key has started.
 	require.NoError(t, broker.Publisher().Publish(topic, Keyed("next", "k")))
 	reached := make(chan struct{}, 1)
 	stop := RunGuarded(t, db, broker.Subscriber(group), topic, func(msg *message.Message) error {
 		if msg.UUID == "next" {
 			signal(reached)
-			<-msg.Context().Done()
+			<-Closing(msg).Done()
+			return errors.New("not finished")
 		}
-		return msg.Context().Err()
+		return nil
 	})
 	Await(t, reached, "the message after B")
 	stop()
@@ -94,7 +94,8 @@ func testMemberJoinsAndLeaves(t *testing.T, target Target) {
 			signal(slowed)
 			select {
 			case <-release:
-			case <-msg.Context().Done():
+			case <-Closing(msg).Done():
+				return errors.New("given up")
 			}
 		}
 		return msg.Context().Err()

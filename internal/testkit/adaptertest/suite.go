@@ -24,6 +24,8 @@ type Target struct {
 	Offsets bool
 	// OldMessages says that a new group gets what was published before it.
 	OldMessages bool
+	// Rebalances says that a member that joins takes some of the others' keys for itself.
+	Rebalances bool
 	// TooLargeBytes is a size of incompressible payload that is refused. Required.
 	TooLargeBytes int
 
@@ -59,6 +61,9 @@ func Run(t *testing.T, target Target) {
 		{"UnackedComesBack", testUnackedComesBack},
 		{"WindowEndsFirst", testWindowEndsFirst},
 		{"CloseDrains", testCloseDrains},
+		{"RouterCloseLetsHandlersFinish", testRouterCloseLetsHandlersFinish},
+		{"OverrunIsCancelled", testOverrunIsCancelled},
+		{"WayBackIn", testWayBackIn},
 		{"CloseLeaksNothing", testNoLeak},
 		{"SiblingsOutliveAHandler", testSiblings},
 		{"PublishErrors", testPublishErrors},
@@ -66,6 +71,12 @@ func Run(t *testing.T, target Target) {
 		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
 		{"Relay/TooLargeIsParked", testTooLargeIsParked},
 		{"Relay/TopicWithoutGroupHoldsUpNoOther", testTopicWithoutGroup},
+	}
+	if target.Rebalances {
+		cases = append(cases,
+			testCase{"RebalanceLetsHandlersFinish", testRebalanceLetsHandlersFinish},
+			testCase{"OwnedSinceATakeover", testOwnedSinceATakeover},
+		)
 	}
 	if target.Proxy != nil {
 		cases = append(cases,

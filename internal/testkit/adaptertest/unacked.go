@@ -26,14 +26,13 @@ func testWindowEndsFirst(t *testing.T, target Target) {
 	}
 	late.Driver = adapters.Driver(driver.New(spec))
 
-	broker := late.Open(t, inFlight(4), func(cfg *adapters.Config) { cfg.CloseTimeout = Patience })
+	broker := late.Open(t, inFlight(4), patientClose)
 	topic := Topic(t, broker, group)
 	sent := Numbered(10, 1)
 	require.NoError(t, broker.Publisher().Publish(topic, sent...))
 	messages := Subscribe(t, broker, topic, group)
 	Receive(t, messages)
-	held := Next(t, messages)
-	context.AfterFunc(held.Context(), func() { held.Nack() })
+	NackOnClosing(Next(t, messages))
 	require.NoError(t, broker.Close())
 
 	messages = Subscribe(t, target.Open(t), topic, group)

@@ -34,6 +34,7 @@ func (g *Greeting) Is(msg *message.Message) bool { return msg.Context().Value(an
 
 // Greet sends the greeting, if the subscription's context asks for one that is still
 // unanswered. It does not wait. The subscriber calls it before its Subscribe returns.
+// The greeting needs no ack, and its context ends when the subscription begins to close.
 func (s *Subscription) Greet() {
 	g, ok := s.ctx.Value(askKey{}).(*Greeting)
 	if !ok {
@@ -47,10 +48,24 @@ func (s *Subscription) Greet() {
 		release()
 		return
 	}
+	msg := message.NewMessage("", nil)
+	msg.SetContext(context.WithValue(s.withArrival(s.ctx, msg.Copy()), answerKey{}, g))
+	s.greeted = make(chan struct{})
 	go func() {
 		defer release()
-		s.Deliver(message.NewMessage("", nil), func(ctx context.Context) context.Context {
-			return context.WithValue(ctx, answerKey{}, g)
-		})
+		defer close(s.greeted)
+		s.send(msg)
 	}()
+}
+
+// AwaitGreeting returns once the greeting, if there is one, has been taken from the
+// channel, or ctx has ended. The subscriber calls it before it sends a real message.
+func (s *Subscription) AwaitGreeting(ctx context.Context) {
+	if s.greeted == nil {
+		return
+	}
+	select {
+	case <-s.greeted:
+	case <-ctx.Done():
+	}
 }

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/oncemill/oncemill/internal/backoff"
 )
 
 // Names says what a subscription reads.
@@ -33,6 +31,8 @@ type Subscription struct {
 	ctx   context.Context
 	out   chan<- *message.Message
 	grace time.Duration
+	// greeted is nil unless a greeting was sent. It is closed once that has left the channel.
+	greeted chan struct{}
 
 	mu      sync.Mutex
 	holders sync.WaitGroup
@@ -62,34 +62,53 @@ func (s *Subscription) Hold() (release func(), ok bool) {
 // Wait returns once the subscription is closing and nobody holds it.
 func (s *Subscription) Wait() {
 	<-s.ctx.Done()
-	s.mu.Lock() // so that no Hold is between its check and its count
-	defer s.mu.Unlock()
-	s.holders.Wait()
+	// After the lock, no Hold is between its check and its count. It is not kept for the
+	// wait, because a holder may call Hold again.
+	s.mu.Lock()
+	holders := &s.holders
+	s.mu.Unlock()
+	holders.Wait()
 }
 
 // Deliver sends a message that the broker does not know of through the channel, and
 // reports whether it was acked. The caller must hold the subscription. prepare adds
 // its own values to the message's context.
+//
+// Like the broker's messages, it is not handed out once the subscription is closing,
+// and a handler that already has it may finish. See [AwaitLastAnswer].
 func (s *Subscription) Deliver(msg *message.Message, prepare func(context.Context) context.Context) (acked bool) {
-	ctx, cancel := backoff.Outlast(s.ctx, s.grace)
+	ctx, cancel := context.WithCancel(context.WithoutCancel(s.ctx))
 	defer cancel()
 	own := msg.Copy()
 	own.Payload = bytes.Clone(msg.Payload)
-	own.SetContext(prepare(WithArrival(ctx, &Arrival{Subscription: s, Original: msg, Closing: s.ctx})))
+	own.SetContext(prepare(s.withArrival(ctx, msg)))
 	ack, nack := own.Acked(), own.Nacked()
-	if s.ctx.Err() != nil {
-		return false
-	}
-	select {
-	case s.out <- own:
-	case <-s.ctx.Done():
+	if !s.send(own) {
 		return false
 	}
 	select {
 	case <-ack:
 		return true
 	case <-nack:
-	case <-ctx.Done():
+		return false
+	case <-s.ctx.Done():
+		return AwaitLastAnswer(ack, nack, s.grace, cancel)
 	}
-	return false
+}
+
+func (s *Subscription) withArrival(ctx context.Context, original *message.Message) context.Context {
+	return WithArrival(ctx, &Arrival{Subscription: s, Original: original, Closing: s.ctx})
+}
+
+// send reports whether msg was taken before the subscription began to close.
+func (s *Subscription) send(msg *message.Message) bool {
+	if s.ctx.Err() != nil {
+		return false
+	}
+	select {
+	case s.out <- msg:
+		return true
+	case <-s.ctx.Done():
+		return false
+	}
 }
