@@ -245,7 +245,7 @@ func (r *queueReader) commit(ctx context.Context, addr string, p *progress) erro
 	if !ok || p.committed.Swap(next) == next {
 		return nil
 	}
-	err := r.sub.client.Commit(ctx, addr, r.sub.member.Group, r.queue, next)
+	err := r.sub.commit(ctx, addr, r.queue, next)
 	if err != nil {
 		p.committed.Store(-1)
 	}

@@ -32,6 +32,8 @@ type subscription struct {
 	wake   chan struct{}
 	// resets holds the offsets, by queue, that an operator has set since the last sync.
 	resets sync.Map
+	// firstCommits has a *sync.Once for each topic on each broker. See commit.
+	firstCommits sync.Map
 	// upsets counts the events after which another member may have read this one's queues
 	// unnoticed: changes of members, lost connections and failed syncs.
 	upsets atomic.Int64
@@ -155,6 +157,19 @@ func (s *subscription) sync(ctx context.Context) error {
 		return err
 	})
 	return nil
+}
+
+// commit sends the first commit for a topic on a broker alone. The broker makes a group's
+// table of offsets at its first commit, without a lock, so of two at once it can lose one.
+func (s *subscription) commit(ctx context.Context, addr string, q remoting.Queue, offset int64) (err error) {
+	stored, _ := s.firstCommits.LoadOrStore([2]string{q.Topic, q.BrokerName}, new(sync.Once))
+	first, _ := stored.(*sync.Once)
+	sent := false
+	first.Do(func() { sent, err = true, s.client.Commit(ctx, addr, s.member.Group, q, offset) })
+	if sent {
+		return err
+	}
+	return s.client.Commit(ctx, addr, s.member.Group, q, offset)
 }
 
 // applyResets drops those of other members' queues: the broker tells every member of all.

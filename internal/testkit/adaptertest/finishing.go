@@ -84,6 +84,7 @@ func testRebalanceLetsHandlersFinish(t *testing.T, target Target) {
 	rebalancing := make(chan struct{}, 1)
 	for i := range held {
 		held[i] = Next(t, first)
+		defer held[i].Nack() // so that a failure does not hold up Close
 		context.AfterFunc(Closing(held[i]), func() { signal(rebalancing) })
 	}
 	require.NoError(t, broker.Publisher().Publish(topic, later...))
@@ -112,8 +113,8 @@ func testRebalanceLetsHandlersFinish(t *testing.T, target Target) {
 		case <-time.After(Patience):
 			require.FailNow(t, "no message arrived")
 		}
-		require.NotContains(t, sent.IDs(), msg.UUID, "a finished message came again")
 		msg.Ack()
+		require.NotContains(t, sent.IDs(), msg.UUID, "a finished message came again, as %+v", deliveryOf(t, msg))
 		left = slices.DeleteFunc(left, func(id string) bool { return id == msg.UUID })
 	}
 	require.Positive(t, moved, "nothing moved to the second member")
