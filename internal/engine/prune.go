@@ -19,8 +19,8 @@ const (
 	pruneRest = 4
 )
 
-// Prune removes the records older than age, but for those with a dead letter. It
-// returns how many, even with an error.
+// Prune removes the records older than age, but for those with a dead letter or a
+// waiting row. It returns how many, even with an error.
 func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
 	now, err := e.Now(ctx)
 	if err != nil {

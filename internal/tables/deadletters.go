@@ -3,7 +3,6 @@ package tables
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -12,38 +11,37 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dialect"
 )
 
-// DeadLetters is the dead_letter table, and dead_letter_part, which holds the
-// content of a letter that is too large for one statement.
+// DeadLetters is the dead_letter table.
 type DeadLetters struct {
 	// Kept lists the letters.
 	Kept *KeptMessages
 
-	db  *database.DB
-	sql struct {
+	db    *database.DB
+	parts *parts
+	sql   struct {
 		add, noteFailedReplay, markReplaying string
-		letterKey, remove, removeUnchanged   string
-		addPart, parts, removeParts          string
+		remove, removeUnchanged              string
 		count, backlogs                      string
 	}
 }
 
 func newDeadLetters(db *database.DB) *DeadLetters {
-	t, render := &DeadLetters{db: db}, renderer(db, db.Layout().DeadLetters())
+	t, render := &DeadLetters{db: db, parts: newParts(db)}, renderer(db, db.Layout().DeadLetters())
 	t.Kept = &KeptMessages{
 		db: db, source: FromConsumer, scan: scanLetter, complete: t.joinParts,
 		names: render(`SELECT id, biz_id FROM {{table}} WHERE ...`),
 		list: render(`
 			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
 				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
-				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL,
+				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL, delivery,
 				reason, substr(last_error, 1, ?), attempts, replaying = 1, {{millis "created_at"}}
 			FROM {{table}} WHERE ... LIMIT ?`),
 	}
 	// The CASEs keep a repeat's failure from hiding that work was committed in part.
 	t.sql.add = render(`
 		INSERT INTO {{table}} (letter_key, consumer, biz_type, biz_id, execute_time,
-			topic, message_id, metadata, payload, split_bytes, reason, last_error, attempts)
-		VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)
+			topic, message_id, metadata, payload, delivery, split_bytes, reason, last_error, attempts)
+		VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)
 		{{onConflict "letter_key"}}
 			last_error = CASE WHEN {{table}}.reason = ? THEN {{table}}.last_error ELSE ? END,
 			reason = CASE WHEN {{table}}.reason = ? THEN {{table}}.reason ELSE ? END,
@@ -54,15 +52,8 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 		WHERE letter_key = ?`)
 	t.sql.markReplaying = render(`UPDATE {{table}} SET replaying = 1 WHERE id = ?`)
 
-	t.sql.letterKey = render(`SELECT letter_key FROM {{table}} WHERE id = ?`)
 	t.sql.remove = render(`DELETE FROM {{table}} WHERE letter_key = ?`)
 	t.sql.removeUnchanged = render(`DELETE FROM {{table}} WHERE id = ? AND attempts = ?`)
-
-	t.sql.addPart = render(`INSERT INTO {{.DeadLetterParts}} (letter_key, part, field, content) VALUES (?,?,?,?)`)
-	t.sql.parts = render(`
-		SELECT field, content FROM {{.DeadLetterParts}}
-		WHERE letter_key = (SELECT letter_key FROM {{table}} WHERE id = ?) ORDER BY part`)
-	t.sql.removeParts = render(`DELETE FROM {{.DeadLetterParts}} WHERE letter_key = ?`)
 
 	t.sql.count = render(`SELECT count(*) FROM {{table}}`)
 	t.sql.backlogs = render(`
@@ -75,7 +66,7 @@ func scanLetter(scan dbconn.Scan, k *Kept) error {
 	var parkedAt int64
 	err := scan(&k.Ref.ID, &k.LetterKey, dbconn.Text(&k.Key.Consumer), dbconn.Text(&k.Key.BizType), dbconn.Text(&k.Key.BizID), &k.Key.ExecuteTime,
 		dbconn.Text(&k.Topic), &k.Content.MessageID, &k.Content.Metadata, &k.Content.Payload,
-		&k.PayloadBytes, &k.InParts,
+		&k.PayloadBytes, &k.InParts, &k.Content.Delivery,
 		dbconn.Text(&k.Reason), dbconn.Text(&k.Error), &k.Attempts, &k.Replaying, &parkedAt)
 	k.Reason, k.ParkedAt = storedReason(k.Reason, k.Key.BizID, k.Error), time.UnixMilli(parkedAt).UTC()
 	return err
@@ -101,7 +92,8 @@ func addArgs(letterKey []byte, topic string, c Content, splitBytes any, f Failur
 	reason, cause, committedEarly := []byte(f.Reason), ErrorText(f.Err), []byte(ReasonCommittedEarly)
 	return []any{
 		letterKey, []byte(f.Key.Consumer), []byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime,
-		[]byte(topic), dialect.NotNull(c.MessageID), c.Metadata, dialect.NotNull(c.Payload), splitBytes, reason, cause, f.Attempts,
+		[]byte(topic), dialect.NotNull(c.MessageID), c.Metadata, dialect.NotNull(c.Payload), dialect.NotNull(c.Delivery), splitBytes,
+		reason, cause, f.Attempts,
 		committedEarly, cause, committedEarly, reason, f.Attempts,
 	}
 }
@@ -133,18 +125,12 @@ func (t *DeadLetters) Find(ctx context.Context, letterKey []byte) (letter Kept, 
 	return letter, err == nil, err
 }
 
-// LetterKey returns the letter key of the letter with id, or [ErrNotFound].
-func (t *DeadLetters) LetterKey(ctx context.Context, tx dbconn.Querier, id int64) (letterKey []byte, err error) {
-	err = t.db.Query(ctx, tx, func(scan dbconn.Scan) error { return scan(&letterKey) }, t.sql.letterKey, id)
-	return letterKey, found(int64(len(letterKey)), err)
-}
-
 // Remove deletes a letter, or returns [ErrNotFound].
 func (t *DeadLetters) Remove(ctx context.Context, tx dbconn.Execer, letterKey []byte) error {
 	if err := found(t.db.Exec(ctx, tx, t.sql.remove, letterKey)); err != nil {
 		return err
 	}
-	return t.removeParts(ctx, tx, letterKey)
+	return t.parts.remove(ctx, tx, letterKey)
 }
 
 // RemoveUnchanged deletes a letter, unless it has been parked again since it was
@@ -154,42 +140,16 @@ func (t *DeadLetters) RemoveUnchanged(ctx context.Context, tx dbconn.Execer, let
 	if err != nil || n == 0 {
 		return err
 	}
-	return t.removeParts(ctx, tx, letter.LetterKey)
-}
-
-// PartBytes fits a max_allowed_packet of 1 MiB, even if the driver escapes every byte.
-const PartBytes = 256 << 10
-
-// metadataInParts fills the metadata column of a letter that is stored in parts. It
-// is not JSON, so a build that knows no parts refuses to replay the empty row.
-const metadataInParts = "stored in parts"
-
-// fields names the content by the values of dead_letter_part's field column.
-func (c *Content) fields() map[string]*[]byte {
-	return map[string]*[]byte{"message_id": &c.MessageID, "metadata": &c.Metadata, "payload": &c.Payload}
+	return t.parts.remove(ctx, tx, letter.LetterKey)
 }
 
 // AddInParts is [DeadLetters.Add] for a letter that one statement cannot carry. The
 // letter's row has no content, and its split_bytes gives the size of the payload.
 func (t *DeadLetters) AddInParts(ctx context.Context, tx dbconn.Execer, letterKey []byte, topic string, c Content, f Failure) error {
-	head := Content{MessageID: firstBytes(c.MessageID, oncemill.MaxBizIDBytes), Metadata: []byte(metadataInParts)}
-	if _, err := t.db.Exec(ctx, tx, t.sql.add, addArgs(letterKey, topic, head, len(c.Payload), f)...); err != nil {
+	if _, err := t.db.Exec(ctx, tx, t.sql.add, addArgs(letterKey, topic, c.head(), len(c.Payload), f)...); err != nil {
 		return err
 	}
-	// That statement has locked the row, so no repeat writes its parts meanwhile.
-	if err := t.removeParts(ctx, tx, letterKey); err != nil {
-		return err
-	}
-	number := 0
-	for field, value := range c.fields() {
-		for part := range slices.Chunk(*value, PartBytes) {
-			number++
-			if _, err := t.db.Exec(ctx, tx, t.sql.addPart, letterKey, number, []byte(field), part); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return t.parts.replace(ctx, tx, letterKey, c)
 }
 
 // joinParts reads the content of a letter that is stored in parts, if d asks for
@@ -198,30 +158,13 @@ func (t *DeadLetters) joinParts(ctx context.Context, q dbconn.Querier, k *Kept, 
 	if !k.InParts || d == Summary {
 		return true, nil
 	}
-	var whole Content
-	fields := whole.fields()
-	err = t.db.Query(ctx, q, func(scan dbconn.Scan) error {
-		var field string
-		var part []byte
-		err := scan(dbconn.Text(&field), &part)
-		if value, ok := fields[field]; ok {
-			*value, present = append(*value, part...), true
-		}
-		return err
-	}, t.sql.parts, k.Ref.ID)
-	if d == Whole { // for any other, the start of the id that the row holds is enough
-		k.Content.MessageID = whole.MessageID
+	whole, present, err := t.parts.join(ctx, q, k.LetterKey)
+	if d != Whole { // the start of the id that the row holds is enough
+		whole.MessageID, whole.Payload = k.Content.MessageID, firstBytes(whole.Payload, d.payload)
 	}
-	k.Content.Metadata, k.Content.Payload = whole.Metadata, firstBytes(whole.Payload, d.payload)
+	k.Content = whole
 	return present, err
 }
-
-func (t *DeadLetters) removeParts(ctx context.Context, tx dbconn.Execer, letterKey []byte) error {
-	_, err := t.db.Exec(ctx, tx, t.sql.removeParts, letterKey)
-	return err
-}
-
-func firstBytes(b []byte, n int) []byte { return b[:min(len(b), n)] }
 
 // Count returns the number of letters.
 func (t *DeadLetters) Count(ctx context.Context) (n int64, err error) {

@@ -41,11 +41,14 @@ type Kept struct {
 	InParts bool
 }
 
-// Content is a message as it is stored. Its metadata is still encoded.
-type Content struct{ MessageID, Metadata, Payload []byte }
+// Content is a message as it is stored. Its metadata and its delivery are still encoded.
+// The delivery is empty in an outbox row, and in a letter of the first release.
+type Content struct{ MessageID, Metadata, Payload, Delivery []byte }
 
 // Size is the number of bytes that a statement needs to carry the content.
-func (c *Content) Size() int { return len(c.MessageID) + len(c.Metadata) + len(c.Payload) }
+func (c *Content) Size() int {
+	return len(c.MessageID) + len(c.Metadata) + len(c.Payload) + len(c.Delivery)
+}
 
 // Source is the table in which a kept message waits.
 type Source string

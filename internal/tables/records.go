@@ -329,8 +329,8 @@ func (r *Records) copyFrom(ctx context.Context, table string) error {
 
 // pruneSQL removes the oldest records of one table, and passes over locked ones.
 //
-// A record that has a dead letter stays, because without it a replay would be
-// applied again. That condition is a scalar subquery, because a planner may turn
+// A record that has a dead letter or a waiting row stays, because without it that
+// message would be applied again. Each condition is a scalar subquery, because a planner may turn
 // NOT EXISTS into a join that reads either table whole.
 type pruneSQL struct {
 	// choose is set where the other two take keys, in place of a time and a limit.
@@ -352,6 +352,8 @@ func renderPruneSQL(dialectName string, render func(string) string) pruneSQL {
 					SELECT tableoid, ctid FROM {{table}} WHERE created_at < {{fromMillis}}
 					AND (SELECT 1 FROM {{.DeadLetters}} d WHERE d.biz_id = {{table}}.biz_id AND d.consumer = {{table}}.consumer
 						AND d.biz_type = {{table}}.biz_type AND d.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
+					AND (SELECT 1 FROM {{.Waiting}} w WHERE w.biz_id = {{table}}.biz_id AND w.consumer = {{table}}.consumer
+						AND w.biz_type = {{table}}.biz_type AND w.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
 					ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED),
 				moved AS (
 					DELETE FROM {{table}}
@@ -364,6 +366,8 @@ func renderPruneSQL(dialectName string, render func(string) string) pruneSQL {
 					SELECT tableoid, ctid FROM {{table}} WHERE created_at < {{fromMillis}}
 					AND (SELECT 1 FROM {{.DeadLetters}} d WHERE d.biz_id = {{table}}.biz_id AND d.consumer = {{table}}.consumer
 						AND d.biz_type = {{table}}.biz_type AND d.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
+					AND (SELECT 1 FROM {{.Waiting}} w WHERE w.biz_id = {{table}}.biz_id AND w.consumer = {{table}}.consumer
+						AND w.biz_type = {{table}}.biz_type AND w.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
 					ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED)
 				DELETE FROM {{table}}
 				WHERE ctid = ANY (ARRAY(SELECT ctid FROM chosen)) AND ((tableoid, ctid) IN (SELECT tableoid, ctid FROM chosen)) IS TRUE`),
@@ -377,6 +381,8 @@ func renderPruneSQL(dialectName string, render func(string) string) pruneSQL {
 				SELECT consumer, biz_type, biz_id, execute_time FROM {{table}} {{useIndex "_created"}} WHERE created_at < {{fromMillis}}
 				AND (SELECT 1 FROM {{.DeadLetters}} d WHERE d.biz_id = {{table}}.biz_id AND d.consumer = {{table}}.consumer
 					AND d.biz_type = {{table}}.biz_type AND d.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
+				AND (SELECT 1 FROM {{.Waiting}} w WHERE w.biz_id = {{table}}.biz_id AND w.consumer = {{table}}.consumer
+					AND w.biz_type = {{table}}.biz_type AND w.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
 				ORDER BY created_at LIMIT ? FOR UPDATE SKIP LOCKED`),
 			archive: render(`
 				INSERT INTO {{.Archive}} (consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, created_at)
@@ -398,12 +404,16 @@ func renderPruneSQL(dialectName string, render func(string) string) pruneSQL {
 			FROM {{table}} WHERE created_at < {{fromMillis}}
 			AND (SELECT 1 FROM {{.DeadLetters}} d WHERE d.biz_id = {{table}}.biz_id AND d.consumer = {{table}}.consumer
 				AND d.biz_type = {{table}}.biz_type AND d.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
+			AND (SELECT 1 FROM {{.Waiting}} w WHERE w.biz_id = {{table}}.biz_id AND w.consumer = {{table}}.consumer
+				AND w.biz_type = {{table}}.biz_type AND w.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
 			ORDER BY created_at, consumer, biz_type, biz_id, execute_time LIMIT ?`),
 		remove: render(`
 			DELETE FROM {{table}} WHERE (consumer, biz_type, biz_id, execute_time) IN (
 				SELECT consumer, biz_type, biz_id, execute_time FROM {{table}} WHERE created_at < {{fromMillis}}
 				AND (SELECT 1 FROM {{.DeadLetters}} d WHERE d.biz_id = {{table}}.biz_id AND d.consumer = {{table}}.consumer
 					AND d.biz_type = {{table}}.biz_type AND d.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
+				AND (SELECT 1 FROM {{.Waiting}} w WHERE w.biz_id = {{table}}.biz_id AND w.consumer = {{table}}.consumer
+					AND w.biz_type = {{table}}.biz_type AND w.execute_time = {{table}}.execute_time LIMIT 1) IS NULL
 				ORDER BY created_at, consumer, biz_type, biz_id, execute_time LIMIT ?)`),
 	}
 }
@@ -420,7 +430,7 @@ type PruneChunk struct {
 }
 
 // Prune removes a chunk of records, oldest first, and returns how many. It leaves
-// those that are locked or have a dead letter.
+// those that are locked, or have a dead letter or a waiting row.
 func (r *Records) Prune(ctx context.Context, tx dbconn.Querier, c PruneChunk) (int64, error) {
 	sql, args := r.shards[c.Shard].prune, []any{c.Before.UnixMilli(), c.Limit}
 	if sql.choose != "" {

@@ -20,7 +20,7 @@ import (
 //	{{useIndex "_due"}}      after the table's name: pins a read to that index, or to the primary key for ""
 //	{{updateByID}}           UPDATE table, for rows that must be reached through the primary key alone
 //	{{deleteByID}}           DELETE FROM table, likewise
-//	{{deleteByEntryKey}}     the same, for a table whose primary key is entry_key
+//	{{deleteByEntryKey}}     the same, for a table whose primary key is another column, such as entry_key
 //	{{onConflict "column"}}  ends an INSERT's values, and begins the assignments for a row that is there
 //	{{dialect}}              "postgres", "mysql" or "sqlite", for an {{if}} where no word will do
 //

@@ -23,6 +23,8 @@ type Set struct {
 	Records     *Records
 	Outbox      *Outbox
 	DeadLetters *DeadLetters
+	Waiting     *Waiting
+	Runs        *Runs
 	Responses   *Responses
 	Tokens      *Tokens
 	Leases      *Leases
@@ -36,7 +38,7 @@ type Set struct {
 // New renders every table's statements for db.
 func New(db *database.DB) *Set {
 	return &Set{
-		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db),
+		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db), Waiting: newWaiting(db), Runs: newRuns(db),
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db),
 

@@ -3,6 +3,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -105,4 +106,9 @@ func FillIdentity(md message.Metadata, bizID, bizType, key string) {
 			md[header[0]] = header[1]
 		}
 	}
+}
+
+// OrderingKey returns the key under which an incoming message stays in sequence, or "" for none.
+func OrderingKey(md message.Metadata, d oncemill.Delivery) string {
+	return cmp.Or(md[oncemill.MetadataKey], d.Key)
 }

@@ -16,18 +16,21 @@ type Messages struct {
 	engine  *engine.Engine
 	letters *tables.DeadLetters
 	outbox  *tables.Outbox
+	waiting *tables.Waiting
 }
 
 // Of returns the kept messages of e.
-func Of(e *engine.Engine) Messages { return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox} }
+func Of(e *engine.Engine) Messages {
+	return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox, e.Tables().Waiting}
+}
 
 // Action is what a person does to a kept message.
 type Action int
 
 // The actions.
 const (
-	// Replay hands a message to the relay. A dead letter stays until its consumer
-	// has applied it, so a replay that nobody receives loses nothing.
+	// Replay hands an outbox row to the relay, and a dead letter to its consumer. The
+	// letter stays until it has been applied, so a replay that nobody receives loses nothing.
 	Replay Action = iota + 1
 	// ReplayAsNew replays a dead letter that a person has judged to be an operation
 	// of its own: a mismatch, or one with a stand-in id.
@@ -58,11 +61,18 @@ func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) error {
 
 // discardLetter waits for a replay that is being applied, and then reports the letter as not found.
 func (m Messages) discardLetter(ctx context.Context, id int64) error {
-	return m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
-		letterKey, err := m.letters.LetterKey(ctx, tx, id)
-		if err != nil {
+	letter, err := m.letters.Kept.Get(ctx, id, tables.WithPayload(0))
+	if err != nil {
+		return err
+	}
+	err = m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		if err := m.letters.Remove(ctx, tx, letter.LetterKey); err != nil {
 			return err
 		}
-		return m.letters.Remove(ctx, tx, letterKey)
+		return m.waiting.RemoveOfLetter(ctx, tx, letter)
 	})
+	if err == nil {
+		_, _ = m.waiting.Advance(ctx, letter.Key.Consumer, LetterRow(letter).KeyHash) // or else the consumer's poller will
+	}
+	return err
 }

@@ -22,6 +22,8 @@ type Letter struct {
 	Key       oncemill.Key
 	Topic     string
 	Message   *message.Message
+	// Delivery is nil if the subscriber gave none.
+	Delivery *oncemill.Delivery
 	// Reason is [tables.ReasonFailed] or one of its kind.
 	Reason   string
 	Err      error
@@ -50,8 +52,14 @@ func (m Messages) Park(ctx context.Context, l Letter) error {
 			return err
 		}
 	}
-	content := tables.Content{MessageID: []byte(l.Message.UUID), Metadata: wire.EncodeMetadata(l.Message.Metadata), Payload: l.Message.Payload}
-	err := m.letters.Add(ctx, l.LetterKey, l.Topic, content, failure)
+	content := ContentOf(l.Message, l.Delivery)
+	return m.orInParts(ctx, content, m.letters.Add(ctx, l.LetterKey, l.Topic, content, failure), func(ctx context.Context, tx *engine.Tx) error {
+		return m.letters.AddInParts(ctx, tx, l.LetterKey, l.Topic, content, failure)
+	})
+}
+
+// orInParts takes the error from storing content in one statement, and may try addInParts.
+func (m Messages) orInParts(ctx context.Context, content tables.Content, err error, addInParts func(context.Context, *engine.Tx) error) error {
 	if err == nil || content.Size() <= tables.PartBytes {
 		return err
 	}
@@ -59,7 +67,5 @@ func (m Messages) Park(ctx context.Context, l Letter) error {
 	// some only hang up. The error does not say whether size was the cause, so try parts.
 	ctx, cancel := context.WithTimeout(ctx, dbconn.StatementLimit)
 	defer cancel()
-	return m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
-		return m.letters.AddInParts(ctx, tx, l.LetterKey, l.Topic, content, failure)
-	})
+	return m.engine.InTx(ctx, addInParts)
 }

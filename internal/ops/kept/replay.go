@@ -65,17 +65,6 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 	})
 }
 
-// MessageOf rebuilds the message of a dead letter that was read whole.
-func MessageOf(letter tables.Kept) (*message.Message, error) {
-	metadata, err := wire.DecodeMetadata(letter.Content.Metadata)
-	if err != nil {
-		return nil, fmt.Errorf("dead letter %d: %w", letter.Ref.ID, err)
-	}
-	msg := message.NewMessage(string(letter.Content.MessageID), letter.Content.Payload)
-	msg.Metadata = metadata
-	return msg, nil
-}
-
 // replayKey returns the key under which a letter is replayed, or the reason for refusing.
 func replayKey(letter tables.Kept, asNew bool) (oncemill.Key, error) {
 	standIn := tables.IsStandIn(letter.Key.BizID)

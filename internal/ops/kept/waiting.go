@@ -1,0 +1,49 @@
+package kept
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire"
+)
+
+// KeyHash returns the hash under which a message waits. A message with no ordering key
+// waits under its letter key, and so behind no other.
+func KeyHash(orderingKey string, letterKey []byte) int64 {
+	return tables.KeyHash(cmp.Or(orderingKey, string(letterKey)))
+}
+
+// LetterRow returns the waiting row that stands for a letter, which was read with its metadata.
+func LetterRow(letter tables.Kept) tables.WaitingRow {
+	orderingKey := ""
+	if msg, delivery, err := Rebuild(letter.Content); err == nil { // a letter that cannot be read has no key to keep order in
+		orderingKey = wire.OrderingKey(msg.Metadata, delivery)
+	}
+	return tables.WaitingRow{
+		LetterKey: letter.LetterKey, LetterID: letter.Ref.ID, Key: letter.Key, Topic: letter.Topic,
+		KeyHash: KeyHash(orderingKey, letter.LetterKey),
+	}
+}
+
+// SetAside stores a waiting row of any size. If the message is waiting already, its row stays as it is.
+func (m Messages) SetAside(ctx context.Context, row tables.WaitingRow) error {
+	return m.orInParts(ctx, row.Content, m.waiting.Add(ctx, row), func(ctx context.Context, tx *engine.Tx) error {
+		return m.waiting.AddInParts(ctx, tx, row)
+	})
+}
+
+// RemoveLeased removes a row that a poller has finished with. It may leave one whose
+// lease has ended, which then runs again. [tables.Waiting.Advance] must follow.
+func (m Messages) RemoveLeased(ctx context.Context, row tables.WaitingRow) error {
+	if !row.InParts {
+		return m.waiting.RemoveLeased(ctx, row)
+	}
+	err := m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error { return m.waiting.Remove(ctx, tx, row) })
+	if errors.Is(err, tables.ErrNotFound) {
+		return nil
+	}
+	return err
+}
