@@ -40,11 +40,11 @@ func renderWaitingDueSQL(db *database.DB, render func(string) string) waitingDue
 		lease: update(`lease_token = ?, due_at = {{millis now}} + ?`,
 			`{{useIndex "_due"}} WHERE consumer = ? AND due_at <= {{millis now}} ORDER BY due_at LIMIT ?`),
 		renew: update(`due_at = {{millis now}} + ?`,
-			`{{useIndex "_lease"}} WHERE lease_token IN (...)`),
+			`{{useIndex "_lease"}} WHERE lease_token IN (...) LIMIT 10000`),
 		wakeFirst: update(`due_at = retry_at`,
-			`{{useIndex ""}} WHERE id = ? AND due_at = ?`),
+			`{{useIndex ""}} WHERE id = ? AND due_at = ? LIMIT 1`),
 		wakeEarly: update(`due_at = {{millis now}}`,
-			`{{useIndex "_key"}} WHERE consumer = ? AND key_hash = ? AND place = ? AND lease_token = 0 AND due_at > {{millis now}}`),
+			`{{useIndex "_key"}} WHERE consumer = ? AND key_hash = ? AND place = ? AND lease_token = 0 AND due_at > {{millis now}} LIMIT 10000`),
 	}
 }
 
@@ -56,15 +56,16 @@ type unlockedUpdate struct {
 	choiceFirst bool
 }
 
-// renderUnlockedUpdate takes the assignments, and what follows the table's name in a SELECT of the rows.
+// renderUnlockedUpdate takes the assignments, and what follows the table's name in a SELECT of
+// the rows. That must end in a LIMIT, or MySQL merges it into the UPDATE, which waits for locks.
 func renderUnlockedUpdate(db *database.DB, render func(string) string, set, choose string) unlockedUpdate {
 	switch db.Syntax().Name {
 	case "postgres":
 		return unlockedUpdate{sql: render(`UPDATE {{table}} SET ` + set + `
 			WHERE id = ANY (ARRAY(SELECT id FROM {{table}} ` + choose + ` FOR UPDATE SKIP LOCKED))`)}
-	case "mysql": // DISTINCT keeps the subquery from being merged into the UPDATE, which would wait for locks
+	case "mysql":
 		return unlockedUpdate{choiceFirst: true, sql: render(`/*M! SET STATEMENT sql_safe_updates = 0 FOR */
-			UPDATE (SELECT DISTINCT id AS chosen_id FROM {{table}} ` + choose + ` FOR UPDATE SKIP LOCKED) chosen
+			UPDATE (SELECT id AS chosen_id FROM {{table}} ` + choose + ` FOR UPDATE SKIP LOCKED) chosen
 			STRAIGHT_JOIN {{table}} {{useIndex ""}} ON id = chosen_id SET ` + set)}
 	}
 	return unlockedUpdate{sql: render(`UPDATE {{table}} SET ` + set + ` WHERE id IN (SELECT id FROM {{table}} ` + choose + `)`)}

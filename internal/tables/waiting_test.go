@@ -16,6 +16,8 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
+func init() { testdb.AlsoOnMariaDB() }
+
 // waitingTable is the table of one consumer, named stock.
 type waitingTable struct {
 	*tables.Waiting
@@ -118,7 +120,7 @@ func TestThePollerPassesOverARowWhoseHandlerIsRunning(t *testing.T) {
 			assert.Equal(t, []string{"other"}, w.due())
 			return nil
 		}))
-	}, "postgres", "mysql", "mariadb")
+	}, testdb.Postgres, testdb.MySQL)
 }
 
 func TestStrandedRowsAreFoundOnEveryPage(t *testing.T) {
@@ -132,5 +134,5 @@ func TestStrandedRowsAreFoundOnEveryPage(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []int64{0, 254}, append(first, second...))
 		assert.Zero(t, end)
-	}, "sqlite")
+	}, testdb.SQLite)
 }

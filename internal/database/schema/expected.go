@@ -67,7 +67,7 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 				{Name: l.Waiting() + "_lease", Columns: "lease_token"},
 			},
 		},
-		expected{name: l.Runs(), unique: "token"},
+		expected{name: l.Runs()},
 		expected{name: l.Consumers(), exact: map[string]int64{"name": oncemill.MaxConsumerBytes}, unique: "name"},
 		expected{name: l.Archive(), unused: "id"},
 		expected{name: l.Responses(), exact: entryKey, unique: "entry_key"},
