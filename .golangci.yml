@@ -47,7 +47,7 @@ linters:
     # Imports run one way, and tests may import anything:
     #   middleware -> outbox -> store -> root
     #   adapters/* -> adapters -> internal/broker -> root
-    #   in internal/: ops, relay, grouping -> engine -> tables -> database -> wire, backoff -> root
+    #   in internal/: ops, relay, grouping, consumers -> engine -> tables -> database -> wire, backoff -> root
     depguard:
       rules:
         everywhere:
@@ -124,9 +124,9 @@ linters:
             - github.com/oncemill/oncemill/internal/engine
           deny:
             - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
-        relay-and-grouping:
+        above-the-engine:
           files:
-            - "${config-path}/internal/{relay,grouping}/**"
+            - "${config-path}/internal/{relay,grouping,consumers}/**"
             - "!$test"
           list-mode: lax
           allow:
@@ -211,7 +211,7 @@ linters:
             - ${config-path}/store/**
             - ${config-path}/outbox/**
             - ${config-path}/middleware/**
-            - ${config-path}/internal/{backoff,broker,database,engine,grouping,ops,relay,tables,wire}/**
+            - ${config-path}/internal/{backoff,broker,consumers,database,engine,grouping,ops,relay,tables,wire}/**
             - "!$test"
           deny:
             - { pkg: github.com/ThreeDotsLabs/watermill-, desc: a broker's client belongs in its adapter }
@@ -226,7 +226,7 @@ linters:
             - ${config-path}/middleware/*.go
             - ${config-path}/middleware/{httpidem,lease}/*.go
             - ${config-path}/store/token/*.go
-            - ${config-path}/internal/{backoff,broker,engine,grouping,relay,tables,wire}/**
+            - ${config-path}/internal/{backoff,broker,consumers,engine,grouping,relay,tables,wire}/**
             - ${config-path}/internal/database/*.go
             - ${config-path}/internal/database/{dbconn,dialect,schema}/**
             - ${config-path}/internal/ops/{display,kept}/**

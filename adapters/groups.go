@@ -30,9 +30,9 @@ func (g *groupsByTopic) add(topic, group string) (remove func()) {
 	}
 }
 
-// of returns the topic's groups, sorted and each once.
+// of returns the topic's groups, sorted.
 func (g *groupsByTopic) of(topic string) []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.Compact(slices.Sorted(slices.Values(g.groups[topic])))
+	return slices.Sorted(slices.Values(g.groups[topic]))
 }

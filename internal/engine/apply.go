@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -32,6 +35,9 @@ func (e *Engine) ApplyGroup(ctx context.Context, claims []Claim, began func(), w
 	a := application{engine: e, records: make([]Record, len(claims)), began: began, work: work}
 	for i := range claims {
 		a.records[i] = claims[i].Record
+		if fence := claims[i].Fence; fence != nil && !slices.Contains(a.fences, fence) {
+			a.fences = append(a.fences, fence)
+		}
 		if len(claims[i].Unverified) > 0 {
 			if a.unverified == nil {
 				a.unverified = map[oncemill.Key][]int64{}
@@ -60,6 +66,14 @@ func (e *Engine) InTx(ctx context.Context, work func(ctx context.Context, tx *Tx
 	return e.applyNow(ctx, nil, func(ctx context.Context, tx *Tx, _ []int) error { return work(ctx, tx) }).Err
 }
 
+// Maintain is [Engine.InTx] at READ COMMITTED, which sees each commit as it happens, and
+// locks no gap that a new claim needs.
+func (e *Engine) Maintain(ctx context.Context, work func(ctx context.Context, tx *Tx) error) error {
+	a := application{engine: e, isolation: sql.LevelReadCommitted, began: func() {}}
+	a.work = func(ctx context.Context, tx *Tx, _ []int) error { return work(ctx, tx) }
+	return a.run(ctx).Err
+}
+
 func (e *Engine) applyNow(ctx context.Context, records []Record, work Work) Result {
 	if err := e.RefuseNesting(ctx); err != nil {
 		return Result{Outcome: Failed, Err: err}
@@ -73,6 +87,10 @@ type application struct {
 	records []Record
 	began   func()
 	work    Work
+	// isolation is zero for the level that the store is configured with.
+	isolation sql.IsolationLevel
+	// fences holds each [Claim.Fence] once.
+	fences []Fence
 	// unverified holds [Claim.Unverified] by key. It is nearly always nil.
 	unverified map[oncemill.Key][]int64
 	// unanswered holds the tokens of the tries whose COMMIT got no answer.
@@ -114,12 +132,13 @@ func (a *application) warnOfRepeats(ctx context.Context, err error) {
 // try is one transaction: begin, claim, run the work, verify and commit. Whatever
 // goes wrong is passed to failure.go, which also says whether to try again at once.
 func (a *application) try(ctx context.Context) (_ Result, again bool) {
-	t, err := a.engine.begin(ctx, a.engine.cfg.Isolation)
+	t, err := a.engine.begin(ctx, cmp.Or(a.isolation, a.engine.cfg.Isolation))
 	if err != nil {
 		return a.stepFailed(err, fmt.Errorf("begin: %w", err))
 	}
 	defer t.close() // also on a panic
 	a.began()
+	began := time.Now()
 
 	existing, txID, err := t.claim(a.records)
 	if err != nil {
@@ -132,6 +151,11 @@ func (a *application) try(ctx context.Context) (_ Result, again bool) {
 			return a.stepFailed(err, err)
 		}
 		return Result{Outcome: Committed, Records: outcomes}, false
+	}
+	for _, fence := range a.fences {
+		if err := fence.Check(t.ctx, t.tx, began); err != nil {
+			return a.stepFailed(err, t.cause(err))
+		}
 	}
 	if err := t.protect(txID); err != nil {
 		return a.stepFailed(err, fmt.Errorf("protect the transaction: %w", t.cause(err)))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
@@ -33,6 +34,16 @@ type Claim struct {
 	// engine never asked to commit. If the key's record turns out to carry one of
 	// them, a handler must have committed it, and the outcome is [CommittedEarly].
 	Unverified []int64
+	// Fence may be nil.
+	Fence Fence
+}
+
+// Fence can stop work whose key has just been claimed. It is how a merge of two consumers
+// keeps out a process that has not heard of it. Its values must be comparable.
+type Fence interface {
+	// Check is given the transaction, and a time from before its first statement. For a
+	// lease these are nil and the present. No message is to blame for its error.
+	Check(ctx context.Context, tx dbconn.Querier, began time.Time) error
 }
 
 // Remember adds a token to c.Unverified. It ignores 0, which no transaction has.

@@ -23,6 +23,8 @@ type Lease struct {
 	Holder, Fence int64
 	// Fingerprint is stored when the key is marked done.
 	Fingerprint []byte
+	// FirstKey is set if a merge of consumers has moved the row. It is the entry key that the row first had.
+	FirstKey []byte
 }
 
 // LeaseTerms says who leases which row, and for how long.
@@ -40,7 +42,7 @@ func (t LeaseTerms) keptMillis() int64 { return (t.TTL + t.Retention).Millisecon
 func newLeases(db *database.DB) *Leases {
 	l, render := &Leases{db: db}, renderer(db, db.Layout().Leases())
 	l.sql.find = render(`
-		SELECT (expires_at <= {{now}} OR (done = 0 AND held_until <= {{now}})), done = 1, holder, fence, fingerprint
+		SELECT (expires_at <= {{now}} OR (done = 0 AND held_until <= {{now}})), done = 1, holder, fence, fingerprint, first_key
 		FROM {{table}} WHERE entry_key = ?`)
 	// A new row's fence starts at the clock, so it is above those of a row that expired
 	// and was removed. The assignment changes nothing: a row that is there stays as it is.
@@ -65,7 +67,7 @@ func (l *Leases) NewSweeper() *Sweeper { return newSweeper(l.db, l.db.Layout().L
 func (l *Leases) Find(ctx context.Context, entryKey []byte) (row *Lease, err error) {
 	err = l.db.QueryConfirmed(ctx, func(scan dbconn.Scan) (bool, error) {
 		row = &Lease{}
-		err := scan(&row.Free, &row.Done, &row.Holder, &row.Fence, &row.Fingerprint)
+		err := scan(&row.Free, &row.Done, &row.Holder, &row.Fence, &row.Fingerprint, &row.FirstKey)
 		return row.Done && !row.Free, err
 	}, l.sql.find, entryKey)
 	return row, err

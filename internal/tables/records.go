@@ -18,7 +18,7 @@ import (
 )
 
 // Records is the idempotent_record tables, one per shard, and their archive.
-// This file has every statement that lists their columns.
+// Every statement that lists their columns is in this file or in consumers_merge.go.
 type Records struct {
 	db      *database.DB
 	shards  []recordSQL

@@ -29,6 +29,7 @@ type Set struct {
 	Tokens      *Tokens
 	Leases      *Leases
 	Consumers   *Consumers
+	Holdings    *Holdings
 	User        UserTables
 
 	db  *database.DB
@@ -40,7 +41,7 @@ func New(db *database.DB) *Set {
 	return &Set{
 		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db), Waiting: newWaiting(db), Runs: newRuns(db),
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
-		Consumers: newConsumers(db),
+		Consumers: newConsumers(db), Holdings: newHoldings(db),
 
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 	}

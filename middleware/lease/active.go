@@ -18,7 +18,7 @@ const grace = 5 * time.Second
 type activeLease struct {
 	backend leasing.Parts
 	request leasing.Request
-	fence   int64
+	grant   leasing.Grant
 	// ctx ends with the message's context, or with ErrLost.
 	ctx  context.Context
 	lose context.CancelCauseFunc
@@ -41,7 +41,7 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*activeLeas
 		}
 		asked := time.Now()
 		limited, cancel := context.WithTimeout(ctx, max(request.TTL, grace))
-		state, fence, err := g.backend.Acquire(limited, request)
+		state, grant, err := g.backend.Acquire(limited, request)
 		cancel()
 		switch {
 		case err != nil:
@@ -49,7 +49,7 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*activeLeas
 		case state == leasing.Done || state == leasing.Mismatch:
 			return nil, state, nil
 		case state == leasing.Acquired:
-			l := &activeLease{backend: g.backend, request: request, fence: fence}
+			l := &activeLease{backend: g.backend, request: request, grant: grant}
 			l.start(ctx, asked)
 			return l, state, nil
 		case !asked.Before(giveUp):

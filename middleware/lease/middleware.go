@@ -62,8 +62,11 @@ func (g *Guard) process(j *job, h message.HandlerFunc) error {
 	if active.ctx.Err() != nil { // the backend's answer took longer than the lease lasts
 		return context.Cause(active.ctx)
 	}
+	if first := active.grant.FirstDigest; len(first) == len(digest) {
+		stable = hex.EncodeToString(first[:16])
+	}
 	start := time.Now()
-	outputs, err := g.call(context.WithValue(active.ctx, contextKey{}, Lease{Key: stable, Fence: active.fence}), j.msg, h)
+	outputs, err := g.call(context.WithValue(active.ctx, contextKey{}, Lease{Key: stable, Fence: active.grant.Fence}), j.msg, h)
 	g.observe(j, oncemill.Event{Kind: oncemill.EventHandled, Duration: time.Since(start), Err: err})
 	if err != nil {
 		if errors.Is(context.Cause(active.ctx), ErrLost) {

@@ -83,7 +83,9 @@ func replayKey(letter tables.Kept, asNew bool) (oncemill.Key, error) {
 // applied once however often it is parked and replayed. The bizId stays, and a
 // trace of it shows both operations.
 func ownKey(letter tables.Kept) oncemill.Key {
-	key, suffix := letter.Key, "#"+hex.EncodeToString(wire.Sum(letter.LetterKey)[:12])
+	// The first half of a letter key depends on the consumer name, which a merge changes.
+	content := letter.LetterKey[len(letter.LetterKey)/2:]
+	key, suffix := letter.Key, "#"+hex.EncodeToString(wire.Sum(content)[:12])
 	base := strings.TrimSuffix(key.BizType, suffix)
 	key.BizType = base[:min(len(base), oncemill.MaxBizTypeBytes-len(suffix))] + suffix
 	return key

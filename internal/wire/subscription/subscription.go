@@ -19,7 +19,7 @@ type Names struct {
 	Topic string
 	// Group is empty where it is not known, as behind a foreign subscriber.
 	Group string
-	// Groups lists the groups with which this process reads Topic now. It is nil
+	// Groups lists the group of each subscription to Topic that the broker has now. It is nil
 	// where Group is empty.
 	Groups func() []string
 }

@@ -54,16 +54,16 @@ func (b backend) run(ctx context.Context, script *redis.Script, r leasing.Reques
 		r.Holder, r.TTL.Milliseconds(), r.Retention.Milliseconds(), r.Fingerprint)
 }
 
-func (b backend) Acquire(ctx context.Context, r leasing.Request) (leasing.State, int64, error) {
+func (b backend) Acquire(ctx context.Context, r leasing.Request) (leasing.State, leasing.Grant, error) {
 	reply := b.run(ctx, acquire, r)
 	if first, done := reply.Val().(string); done {
-		return r.Repeat([]byte(first)), 0, nil
+		return r.Repeat([]byte(first)), leasing.Grant{}, nil
 	}
 	fence, err := reply.Int64()
 	if err != nil || fence == 0 {
-		return leasing.Busy, 0, err
+		return leasing.Busy, leasing.Grant{}, err
 	}
-	return leasing.Acquired, fence, nil
+	return leasing.Acquired, leasing.Grant{Fence: fence}, nil
 }
 
 func (b backend) Renew(ctx context.Context, r leasing.Request) (bool, error) {

@@ -24,10 +24,10 @@ func TestScripts(t *testing.T) {
 	defer client.Del(context.Background(), key)
 	request := leasing.Request{Digest: []byte{1}, Holder: 1<<62 + 1, TTL: time.Hour, Retention: 10 * time.Hour}
 	acquire := func(c leasing.Request, want leasing.State) int64 {
-		state, fence, err := b.Acquire(ctx, c)
+		state, grant, err := b.Acquire(ctx, c)
 		require.NoError(t, err)
 		require.Equal(t, want, state)
-		return fence
+		return grant.Fence
 	}
 
 	var highest int64

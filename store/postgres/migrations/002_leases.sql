@@ -1,2 +1,3 @@
 SET LOCAL lock_timeout = '2s';
 ALTER TABLE {{.Prefix}}effect_lease ADD COLUMN fingerprint bytea;
+ALTER TABLE {{.Prefix}}effect_lease ADD COLUMN first_key bytea;

@@ -48,11 +48,20 @@ func (r Request) Repeat(first []byte) State {
 	return Mismatch
 }
 
+// Grant is what comes with a lease.
+type Grant struct {
+	// Fence is higher than any that the key had before.
+	Fence int64
+	// FirstDigest is set if the operation was first tried under another consumer name, which has
+	// since been merged into this one. A provider knows the operation by that digest.
+	FirstDigest []byte
+}
+
 // Backend keeps leases by its own clock. Each method is atomic, and safe to
 // repeat with the same request after a lost answer.
 type Backend interface {
-	// Acquire gives a fence that is higher than any the key had before.
-	Acquire(ctx context.Context, r Request) (state State, fence int64, err error)
+	// Acquire gives a grant only with [Acquired].
+	Acquire(ctx context.Context, r Request) (State, Grant, error)
 	// Renew and Finish report false if another holder has taken the key since.
 	Renew(ctx context.Context, r Request) (bool, error)
 	Finish(ctx context.Context, r Request) (bool, error)

@@ -33,9 +33,9 @@ func terms(r Request) tables.LeaseTerms {
 }
 
 // Acquire reads first, so that repeats and waiting copies write nothing.
-func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, int64, error) {
+func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, Grant, error) {
 	if b.engine.RefuseNesting(ctx) != nil {
-		return Busy, 0, errInTx
+		return Busy, Grant{}, errInTx
 	}
 	row, err := b.leases.Find(ctx, r.Digest)
 	if err == nil && (row == nil || row.Free) {
@@ -43,13 +43,13 @@ func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, int64, erro
 	}
 	switch {
 	case err != nil || row == nil || row.Free:
-		return Busy, 0, err
+		return Busy, Grant{}, err
 	case row.Done:
-		return r.Repeat(row.Fingerprint), 0, nil
+		return r.Repeat(row.Fingerprint), Grant{}, nil
 	case row.Holder == r.Holder:
-		return Acquired, row.Fence, nil
+		return Acquired, Grant{Fence: row.Fence, FirstDigest: row.FirstKey}, nil
 	}
-	return Busy, 0, nil
+	return Busy, Grant{}, nil
 }
 
 // take may lose to another holder, so it reads the row again.
