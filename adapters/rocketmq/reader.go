@@ -101,6 +101,9 @@ func (r *queueReader) awaitHandover(ctx context.Context) {
 	for deadline := time.Now().Add(longest); ctx.Err() == nil; backoff.Sleep(ctx, handoverPoll) {
 		var locked []remoting.Queue
 		err := r.onMaster(func(addr string) (err error) {
+			// If this request were abandoned, it could overtake the unlock, and the next owner would wait in vain.
+			ctx, cancel := backoff.Outlast(ctx, min(handoverGrace, r.sub.conn.cfg.CloseTimeout))
+			defer cancel()
 			locked, err = r.sub.client.Lock(ctx, addr, r.sub.member, r.queue)
 			return err
 		})
