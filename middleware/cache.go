@@ -14,7 +14,7 @@ import (
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
-// Cache addToCaches keys that have committed. It may forget any of them at any
+// Cache remembers keys that have committed. It may forget any of them at any
 // time, and its errors change no result: the database always decides about a
 // key that the cache does not know. Both methods must be quick, and safe for
 // concurrent use.
@@ -70,15 +70,15 @@ func (g *Guard) checkCache(j *job) bool {
 	if g.cfg.Cache == nil {
 		return false
 	}
-	epoch, err := g.engine.Epoch(j.ctx)
+	epoch, err := g.engine.Epoch(j.Ctx)
 	if err != nil {
 		return false // the claim that follows reports the database's trouble
 	}
 	j.cacheKey = cacheKey(epoch, j.claim.Record.Key)
-	if j.letter != nil {
+	if j.Letter != nil {
 		return false
 	}
-	fingerprint, err := g.cfg.Cache.Get(j.ctx, j.cacheKey)
+	fingerprint, err := g.cfg.Cache.Get(j.Ctx, j.cacheKey)
 	g.reportCacheError(j, err)
 	return err == nil && string(fingerprint) == string(j.claim.Record.Fingerprint)
 }
@@ -87,12 +87,12 @@ func (g *Guard) checkCache(j *job) bool {
 // record does not hold, so that the cache never answers what the database would not.
 func (g *Guard) addToCache(j *job, outcome engine.Outcome) {
 	if j.cacheKey != "" && !j.inexact && (outcome == engine.Applied || outcome == engine.Duplicate) {
-		g.reportCacheError(j, g.cfg.Cache.Set(j.ctx, j.cacheKey, j.claim.Record.Fingerprint))
+		g.reportCacheError(j, g.cfg.Cache.Set(j.Ctx, j.cacheKey, j.claim.Record.Fingerprint))
 	}
 }
 
 func (g *Guard) reportCacheError(j *job, err error) {
 	if err != nil {
-		g.engine.Observe(j.ctx, j.event(oncemill.EventCacheFailed, err))
+		g.engine.Observe(j.Ctx, j.Event(oncemill.EventCacheFailed, err))
 	}
 }

@@ -4,12 +4,14 @@
 // database transaction, commits, and only then lets the message be acked. A
 // repeat meets the record, and is acked without running the handler.
 //
-// [Guard.Stack] is the usual way to install it: it adds panic recovery, a
-// timeout, retries and dead letters. [Guard.Middleware] is the guard alone.
+// [Guard.Install] is the usual way to use it: it adds panic recovery, a timeout,
+// retries that wait in the database, and dead letters. [Guard.Middleware] is the
+// guard alone.
 package middleware
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,9 +19,11 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire/identity"
+	"github.com/oncemill/oncemill/middleware/internal/stack"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )
@@ -56,11 +60,17 @@ type Config struct {
 	// Timeout is how long a handler may run under [Guard.Stack]. The default is 30s.
 	Timeout time.Duration
 	// MaxAttempts is how often a handler may fail under [Guard.Stack] before its
-	// message is parked. The default is 10.
+	// message is parked. The default is 40, which takes about a day.
 	MaxAttempts int
 	// MinBackoff is the first pause between attempts, by default 100ms. It doubles
-	// up to MaxBackoff, by default 10s.
+	// up to MaxBackoff, by default an hour.
+	//
+	// Behind a subscriber that is not oncemill's, and without [Guard.Install], a
+	// message is retried in memory. The defaults there are 10 attempts, and 10s.
 	MinBackoff, MaxBackoff time.Duration
+	// HoldKeys makes the later messages of a dead letter's ordering key wait until a
+	// person has replayed or discarded it. By default they go ahead.
+	HoldKeys bool
 }
 
 // Guard applies each message once per handler. One guard serves any number of
@@ -68,8 +78,7 @@ type Config struct {
 type Guard struct {
 	engine *engine.Engine
 	cfg    Config
-	// warner warns of business ids that Config.ID passes over.
-	warner identity.Warner
+	stack  *stack.Stack
 }
 
 // NewGuard returns a guard that keeps its records in st.
@@ -88,28 +97,65 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 	}
 	cfg.Consumers = maps.Clone(cfg.Consumers)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Second)
-	cfg.MaxAttempts = cmp.Or(cfg.MaxAttempts, 10)
-	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(10*time.Second, cfg.MinBackoff))
-	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, min(100*time.Millisecond, cfg.MaxBackoff))
-	return &Guard{engine: engine.Of(st), cfg: cfg}, nil
+	e := engine.Of(st)
+	g, around := &Guard{engine: e, cfg: cfg}, cfg.forStack()
+	around.Identifier = &stack.Identifier{
+		Extract: cfg.ID, Compare: cfg.Compare, Pins: cfg.Consumers,
+		Names: e.Consumers(), Store: e.ID(), Logger: e.Logger(), CheckWiring: g.checkWiring,
+	}
+	g.stack = stack.New(e, around)
+	return g, nil
+}
+
+func (c Config) forStack() stack.Config {
+	return stack.Config{MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, HoldKeys: c.HoldKeys}
 }
 
 func (c Config) validate() error {
-	for field, value := range map[string]int64{
-		"GroupSize": int64(c.GroupSize), "Timeout": int64(c.Timeout), "MaxAttempts": int64(c.MaxAttempts),
-		"MinBackoff": int64(c.MinBackoff), "MaxBackoff": int64(c.MaxBackoff),
-	} {
-		if value < 0 {
-			return fmt.Errorf("%s is negative", field)
-		}
-	}
-	if c.GroupSize > engine.MaxClaim {
+	switch {
+	case c.Timeout < 0:
+		return errors.New("the Timeout is negative")
+	case c.GroupSize < 0:
+		return errors.New("the GroupSize is negative")
+	case c.GroupSize > engine.MaxClaim:
 		return fmt.Errorf("the GroupSize is %d, the limit is %d", c.GroupSize, engine.MaxClaim)
 	}
-	if c.MaxBackoff != 0 && c.MinBackoff > c.MaxBackoff {
-		return errors.New("MinBackoff is longer than MaxBackoff")
+	return cmp.Or(c.forStack().Validate(), new(identity.Consumers).Pin(c.Consumers))
+}
+
+var errUnderLease = errors.New("the guard is inside a lease, which would take a parked message for done: " +
+	"give a handler one of the two, not both")
+
+func (g *Guard) checkWiring(ctx context.Context) error {
+	if identity.IsUnderLease(ctx) {
+		return errUnderLease
 	}
-	return new(identity.Consumers).Pin(c.Consumers)
+	return g.engine.RefuseNesting(ctx)
+}
+
+// Install puts [Guard.Stack] on every handler of a router, at this point in its
+// middleware. Call it once, before Run.
+//
+// It adds to Stack in three ways. Waiting messages and replays run from the start,
+// also on a quiet topic. They work behind any Watermill subscriber. And Run fails
+// if a handler's consumer name is refused.
+func (g *Guard) Install(router *message.Router) {
+	router.AddMiddleware(g.Stack)
+	router.AddSubscriberDecorators(g.stack.Decorate(router))
+}
+
+// Stack is the guard with all that it needs around it, as one middleware. It
+// recovers from panics, and times the handler out. A message that fails is tried a
+// few more times at once, and then waits in the database, with the later messages of
+// its ordering key behind it. When its attempts are used up, or its error is
+// permanent, it is parked in the dead_letter table.
+//
+// Use it to guard single handlers, and [Guard.Install] for a whole router. With Stack
+// alone, a handler takes up its waiting messages once it has had a message from one
+// of oncemill's adapters. Behind any other subscriber, retries stay in memory.
+func (g *Guard) Stack(h message.HandlerFunc) message.HandlerFunc {
+	gh := g.newHandler(h, g.cfg.Timeout)
+	return unlessBound(h, func(msg *message.Message) error { return g.stack.Run(msg, gh) })
 }
 
 // Middleware is the guard alone, for a router or for one handler. An error or
@@ -122,20 +168,21 @@ func (c Config) validate() error {
 // work, a second run would pass for a duplicate.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	gh := g.newHandler(h, 0)
-	return g.unlessBatch(h, func(msg *message.Message) error {
-		j, err := g.identify(msg)
-		if err != nil {
-			return err
-		}
-		return gh.applyOrFail(j)
-	})
+	return unlessBound(h, func(msg *message.Message) error { return g.stack.TryOnce(msg, gh, g.cfg.ParkMismatches) })
 }
 
-// unlessBatch passes a batch handler's messages through, so that router-level
-// middleware does not guard them twice.
-func (g *Guard) unlessBatch(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
+// ShouldPoison reports whether an error from [Guard.Middleware] may be the
+// message's fault, as opposed to an outage or a shutdown. Pass it to Watermill's
+// PoisonQueueWithFilter.
+func ShouldPoison(err error) bool {
+	return !errors.Is(err, oncemill.ErrUnavailable) && !errors.Is(err, context.Canceled)
+}
+
+// unlessBound passes on the messages of a handler that has its own stack, as a batch
+// handler does, so that router-level middleware does not guard them twice.
+func unlessBound(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if g.isForBatch(msg.Context()) {
+		if stack.IsBound(msg.Context()) {
 			return h(msg)
 		}
 		return nil, guarded(msg)

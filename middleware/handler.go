@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -17,6 +14,7 @@ import (
 	"github.com/oncemill/oncemill/internal/grouping"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/middleware/internal/stack"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -42,39 +40,38 @@ func (g *Guard) newHandler(single message.HandlerFunc, timeout time.Duration) *h
 func (h *handler) newGrouper(maxSize int) *grouping.Grouper[*job] {
 	run := h.runInGroup
 	if h.batch != nil {
-		run = h.run // callBatch recovers from a panic
+		run = h.run
 	}
 	return grouping.New(h.engine, maxSize, grouping.Handler[*job]{Run: run, Batch: h.batch != nil, Alone: h.applyAlone})
 }
 
-// try takes a message through the cache and the database once. If the error is nil,
-// the message may be acked. Otherwise failure.go decides what happens to it.
-func (h *handler) try(j *job) (engine.Outcome, error) {
-	if j.foreign {
-		return engine.Duplicate, nil // this consumer has had the original
-	}
+// Try takes a message through the cache and the database once. If the error is nil,
+// the message may be acked. Otherwise the stack decides what happens to it.
+func (h *handler) Try(m *stack.Message) (engine.Outcome, error) {
+	j := newJob(m)
 	if h.checkCache(j) {
 		h.reportDuplicate(j, oncemill.EventCachedDuplicate)
 		return engine.Duplicate, nil
 	}
 	var result engine.Result
-	if h.groups != nil && !j.alone && j.letter == nil {
+	if h.groups != nil && !j.Alone {
 		result = h.groups.Apply(j)
 	} else {
 		result, _ = h.applyAlone(j)
 	}
-	if errors.Is(result.Err, errDiscarded) {
-		h.logDiscarded(j)
-		return result.Outcome, nil
-	}
+	m.Unverified = j.claim.Unverified
 	h.addToCache(j, result.Outcome)
 	return h.conclude(j, result)
 }
 
+// IsRepeat reports whether the message's key has a record.
+func (h *handler) IsRepeat(m *stack.Message) (bool, error) { return h.engine.HasRecord(m.Ctx, m.Key) }
+
 // applyAlone also returns how long the handler took, without any wait for the database.
 func (h *handler) applyAlone(j *job) (result engine.Result, took time.Duration) {
-	result = h.engine.ApplyMessage(j.ctx, &j.claim, func(ctx context.Context, tx *engine.Tx, _ []int) error {
-		if err := h.takeLetter(ctx, tx, j); err != nil {
+	result = h.engine.ApplyMessage(j.Ctx, &j.claim, func(ctx context.Context, tx *engine.Tx, _ []int) error {
+		j.claim.Unverified = nil // the key was free, so none of those transactions committed it
+		if err := h.stack.Take(ctx, tx, j.Message); err != nil {
 			return err
 		}
 		defer func(start time.Time) { took = time.Since(start) }(time.Now())
@@ -88,18 +85,12 @@ func (h *handler) conclude(j *job, result engine.Result) (engine.Outcome, error)
 	err := result.Err
 	switch result.Outcome {
 	case engine.Applied:
-		h.engine.Observe(j.ctx, j.event(oncemill.EventApplied, nil))
+		h.engine.Observe(j.Ctx, j.Event(oncemill.EventApplied, nil))
 	case engine.Duplicate:
 		h.reportDuplicate(j, oncemill.EventDuplicate)
-		if j.letter != nil {
-			var committedEarly bool
-			if committedEarly, err = kept.Of(h.engine).ResolveRepeat(j.ctx, j.letter); committedEarly {
-				return engine.CommittedEarly, engine.ErrCommittedEarly
-			}
-		}
 	case engine.Mismatch:
-		h.engine.Logger().WarnContext(j.ctx, "duplicate message has another payload than the one applied", j.attrs()...)
-		h.engine.Observe(j.ctx, j.event(oncemill.EventMismatch, nil))
+		h.engine.Logger().WarnContext(j.Ctx, "duplicate message has another payload than the one applied", j.Attrs()...)
+		h.engine.Observe(j.Ctx, j.Event(oncemill.EventMismatch, nil))
 		// It may be another operation, or the correction of the first, so only a person drops it.
 		err = kept.ErrMismatch
 	case engine.Voided:
@@ -109,52 +100,31 @@ func (h *handler) conclude(j *job, result engine.Result) (engine.Outcome, error)
 }
 
 func (h *handler) reportDuplicate(j *job, kind oncemill.EventKind) {
-	if log := h.engine.Logger(); log.Enabled(j.ctx, slog.LevelWarn) {
-		log.WarnContext(j.ctx, "duplicate message skipped", j.attrs()...)
+	if log := h.engine.Logger(); log.Enabled(j.Ctx, slog.LevelWarn) {
+		log.WarnContext(j.Ctx, "duplicate message skipped", j.Attrs()...)
 	}
-	h.engine.Observe(j.ctx, j.event(kind, nil))
+	h.engine.Observe(j.Ctx, j.Event(kind, nil))
 }
 
 // runInGroup runs the handler for one member of a group. That happens on the group's
 // goroutine, where no middleware of the router's could recover from a panic.
 func (h *handler) runInGroup(ctx context.Context, tx *engine.Tx, member []*job) error {
-	return recovering(func() error { return h.run(withValues{ctx, member[0].ctx}, tx, member) })
+	return stack.Recovering(func() error { return h.run(withValues{ctx, member[0].Ctx}, tx, member) })
 }
-
-// overrunGrace is how long a handler may take to notice its timeout.
-const overrunGrace = time.Second
 
 // run calls the user's handler once: with one job, or with a whole batch. The
 // timeout starts here, so that waiting for the database uses none of it.
 func (h *handler) run(ctx context.Context, tx *engine.Tx, jobs []*job) (err error) {
 	start := time.Now()
 	defer func() {
-		event := jobs[0].event(oncemill.EventHandled, err)
+		event := jobs[0].Event(oncemill.EventHandled, err)
 		event.Count, event.Duration = len(jobs), time.Since(start)
 		h.engine.Observe(ctx, event)
 	}()
 	if h.timeout == 0 {
 		return h.call(ctx, tx, jobs)
 	}
-	limited, cancel := context.WithTimeout(ctx, h.timeout)
-	defer cancel()
-	var returned atomic.Bool
-	expire := func() { tx.Abort(fmt.Errorf("the handler ran for over %s: %w", h.timeout, context.DeadlineExceeded)) }
-	timer := time.AfterFunc(h.timeout, func() {
-		expire()
-		time.AfterFunc(overrunGrace, func() {
-			if !returned.Load() {
-				h.engine.Logger().ErrorContext(ctx, "handler has not returned after its timeout, and its message waits until it does", jobs[0].attrs()...)
-			}
-		})
-	})
-	defer timer.Stop()
-	err = h.call(limited, tx, jobs)
-	returned.Store(true)
-	if errors.Is(limited.Err(), context.DeadlineExceeded) {
-		expire() // the timer may be a moment behind
-	}
-	return err
+	return stack.Supervise(ctx, h.timeout, tx.Abort, func(ctx context.Context) error { return h.call(ctx, tx, jobs) })
 }
 
 func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
@@ -181,14 +151,4 @@ func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {
 		}
 	}
 	return h.cfg.Outbox.Publish(message.PublishTopicFromCtx(ctx), inTx...)
-}
-
-// recovering turns a panic in f into an error with its stack.
-func recovering(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %.4096s\n%s", fmt.Sprint(p), debug.Stack())
-		}
-	}()
-	return f()
 }

@@ -71,9 +71,12 @@ func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
 	return list, nil
 }
 
-// Replay sends a dead letter to its topic again through the outbox, so a relay
-// must be running. The consumer that parked it applies it once, however often
-// it is replayed, and then removes it. Other guarded consumers skip it.
+// Replay makes a dead letter due. The consumer that parked it takes it from the table,
+// oldest first within an ordering key. It applies the message once, however often it is
+// replayed, and then removes the letter.
+//
+// A consumer that cannot take it from there, such as one under Guard.Middleware, is
+// sent it through the outbox, so a relay must be running. Other guarded consumers skip it.
 //
 // A letter with a stand-in id is refused, with an error that says what its replay
 // risks. [Store.ReplayAsNew] accepts that risk.

@@ -13,6 +13,7 @@ import (
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
 // Work does what the records stand for. fresh holds the indexes of the new
@@ -32,6 +33,9 @@ func (e *Engine) ApplyGroup(ctx context.Context, claims []Claim, began func(), w
 		return Result{Outcome: Failed, Err: backoff.Unavailable(fmt.Errorf("begin: %w", err))}
 	}
 	defer e.messages.Leave(e.db.Pool())
+	if subscription.IsClosing(ctx) { // a shutdown waits only for the handlers that have started
+		return Result{Outcome: Failed, Err: backoff.Unavailable(fmt.Errorf("begin: %w", context.Canceled))}
+	}
 	a := application{engine: e, records: make([]Record, len(claims)), began: began, work: work}
 	for i := range claims {
 		a.records[i] = claims[i].Record

@@ -111,6 +111,12 @@ func (e *Engine) findExisting(ctx context.Context, q dbconn.Querier, batch []Rec
 	return found, err
 }
 
+// HasRecord reports whether a key has a record. A failover may undo what it saw, so no ack may rest on it.
+func (e *Engine) HasRecord(ctx context.Context, key oncemill.Key) (found bool, err error) {
+	err = e.tables.Records.Find(ctx, e.db.Pool(), []Record{{Key: key}}, func(*tables.StoredRecord) { found = true })
+	return found, err
+}
+
 // wroteRecord reports whether the transaction with this token has committed the key's record.
 func (e *Engine) wroteRecord(ctx context.Context, token int64, key oncemill.Key) (wrote bool, err error) {
 	err = e.tables.Records.Find(ctx, e.db.Pool(), []Record{{Key: key}}, func(r *tables.StoredRecord) {

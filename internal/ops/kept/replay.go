@@ -29,7 +29,9 @@ var (
 		"finish its work by hand and discard it, or undo its effects and delete the record first")
 )
 
-// replayLetter puts a dead letter into the outbox, addressed to the consumer that parked it.
+// replayLetter makes a dead letter due in the waiting table, from which its own consumer
+// takes it. If that consumer has no way back into its subscription, or has none until its
+// next message, the letter goes through the outbox and the broker, addressed to it.
 func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error {
 	return m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
 		letter, err := m.letters.MarkReplaying(ctx, tx, id)
@@ -43,9 +45,6 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 		if letter.Key, err = replayKey(letter, asNew); err != nil {
 			return err
 		}
-		if letter.Topic == "" || len(letter.Topic) > oncemill.MaxTopicBytes {
-			return errNoTopic
-		}
 		if letter.Reason == tables.ReasonCommittedEarly {
 			recorded := false
 			err := m.engine.Tables().Records.Find(ctx, tx, []tables.Record{{Key: letter.Key}}, func(*tables.StoredRecord) { recorded = true })
@@ -56,13 +55,31 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 				return errCommittedEarly
 			}
 		}
-		err = m.outbox.Insert(ctx, tx, []tables.OutboxRow{m.outboxRow(letter, msg)})
-		if err != nil && letter.InParts {
-			return fmt.Errorf("oncemill: the message has %d bytes, more than the database takes in one statement: "+
-				"raise max_allowed_packet, or save the payload, publish it again under its id and discard the letter: %w", letter.Content.Size(), err)
+		consumer, _, err := m.engine.Tables().Consumers.Find(ctx, tx, letter.Key.Consumer)
+		if err != nil {
+			return err
 		}
-		return err
+		if consumer.TakesWaiting() {
+			// A large message could be refused on its way, so its row waits for the consumer's next message.
+			err := m.waiting.PutReplay(ctx, tx, LetterRow(letter))
+			if err != nil || consumer.HasWayBackNow() || letter.Content.Size() > tables.PartBytes {
+				return err
+			}
+		}
+		return m.replayThroughOutbox(ctx, tx, letter, msg)
 	})
+}
+
+func (m Messages) replayThroughOutbox(ctx context.Context, tx *engine.Tx, letter tables.Kept, msg *message.Message) error {
+	if letter.Topic == "" || len(letter.Topic) > oncemill.MaxTopicBytes {
+		return errNoTopic
+	}
+	err := m.outbox.Insert(ctx, tx, []tables.OutboxRow{m.outboxRow(letter, msg)})
+	if err != nil && letter.InParts {
+		return fmt.Errorf("oncemill: the message has %d bytes, more than the database takes in one statement: "+
+			"start its consumer with Guard.Install, which replays from the table, or raise max_allowed_packet: %w", letter.Content.Size(), err)
+	}
+	return err
 }
 
 // replayKey returns the key under which a letter is replayed, or the reason for refusing.

@@ -19,7 +19,11 @@ type Consumers struct{ handlers sync.Map }
 
 // Name returns the consumer name of the handler in ctx. pins is a Config.Consumers.
 func (c *Consumers) Name(ctx context.Context, pins map[string]string) (string, error) {
-	handler := message.HandlerNameFromCtx(ctx)
+	return c.NameOf(message.HandlerNameFromCtx(ctx), pins)
+}
+
+// NameOf is [Consumers.Name] for the handler of that name.
+func (c *Consumers) NameOf(handler string, pins map[string]string) (string, error) {
 	name := cmp.Or(pins[handler], handler)
 	switch {
 	case name == "":

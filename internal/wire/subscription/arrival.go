@@ -35,6 +35,12 @@ func ArrivalFrom(ctx context.Context) *Arrival {
 	return a
 }
 
+// IsClosing reports whether the subscription of the message in ctx has begun to give it up.
+func IsClosing(ctx context.Context) bool {
+	a := ArrivalFrom(ctx)
+	return a != nil && a.Closing.Err() != nil
+}
+
 // UntilClosing returns a context for a wait that comes before a message's handler.
 // It ends with ctx, and also when the message's subscription begins to give it up.
 func UntilClosing(ctx context.Context) (_ context.Context, cancel func()) {

@@ -1,0 +1,206 @@
+package stack
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
+)
+
+// partialGrace is how long after a shutdown the parking of partly committed work may take.
+const partialGrace = 5 * time.Second
+
+// holdCheck is how often a row that holds a key looks whether its letter is still there.
+// A replay or a discard does not wait for that, unless it comes from the first release.
+const holdCheck = time.Minute
+
+// park keeps a message as a dead letter. It fails only if the message is closing.
+//
+// The letter is stored before the waiting row goes. After a crash between the two, the
+// message is tried once more, and parked again.
+func (s *Stack) park(c *consumer, m *Message, outcome engine.Outcome, cause error, attempts int) error {
+	if outcome.Partial() { // a redelivery would pass for a duplicate, so this outlasts a shutdown
+		ctx, cancel := backoff.Outlast(subscription.WithArrival(m.Ctx, nil), partialGrace)
+		defer cancel()
+		outlasting := *m
+		outlasting.Ctx, m = ctx, &outlasting
+	}
+	letter := kept.Letter{Key: m.storableKey(), Topic: m.Topic, Err: cause, Attempts: attempts, Replayed: m.Letter != nil}
+	letter.Message, letter.Delivery = m.asDelivered()
+	letter.LetterKey, letter.Reason = m.letterKey(letter.Key), reasonFor(outcome, cause, letter.Key)
+
+	discarded := false
+	err := s.persist(m, "message cannot be parked yet", func() error {
+		err := s.kept.Park(m.Ctx, letter)
+		if discarded = errors.Is(err, tables.ErrNotFound); discarded {
+			return nil
+		}
+		if err == nil && s.cfg.HoldKeys && m.arrival != nil {
+			err = s.holdKey(c, m, letter.LetterKey)
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%s, and it could not be parked: %w", brief(cause), err)
+	}
+	if letter.Reason == tables.ReasonCrashed {
+		s.crashes.forget(m)
+	}
+	if m.due != nil && m.due.row.LetterID != 0 {
+		s.endReplay(c, m.due)
+	} else if m.due != nil {
+		s.removeRow(c, m.due, false)
+	}
+	if discarded {
+		s.logGone(m)
+		return nil
+	}
+	s.engine.Logger().ErrorContext(m.Ctx, "message parked as a dead letter", m.Attrs("attempts", attempts, "error", brief(cause))...)
+	s.engine.Observe(m.Ctx, m.Event(oncemill.EventParked, cause))
+	return nil
+}
+
+// holdKey makes later messages of a letter's ordering key wait behind it.
+func (s *Stack) holdKey(c *consumer, m *Message, letterKey []byte) error {
+	hash, ordered := m.keyHash()
+	if !ordered {
+		return nil
+	}
+	letter, found, err := s.engine.Tables().DeadLetters.Find(m.Ctx, letterKey)
+	if !found {
+		return err
+	}
+	return s.addRow(m.Ctx, c, tables.WaitingRow{
+		LetterKey: letterKey, LetterID: letter.Ref.ID, Key: letter.Key, KeyHash: hash, Topic: m.Topic, Retry: tables.Retry{Pause: holdCheck},
+	})
+}
+
+// ErrGone is for a message that a person has parked or discarded while it was on its way.
+var ErrGone = errors.New("the message's dead letter or waiting row is gone")
+
+// Take removes the message's dead letter and waiting row, if it has them, in the
+// transaction that applies it. Of that and a person's discard, exactly one therefore takes
+// effect. Call it before the handler: the row's lock then stands in for its lease. If the
+// error is [ErrGone], Try must return it.
+//
+// A guard that has no such transaction need not call Take.
+func (s *Stack) Take(ctx context.Context, tx *engine.Tx, m *Message) (err error) {
+	if m.Letter == nil && m.due == nil {
+		return nil
+	}
+	if m.Letter != nil {
+		err = s.engine.Tables().DeadLetters.Remove(ctx, tx, m.Letter)
+	}
+	if err == nil && m.due != nil {
+		err = s.waiting.Remove(ctx, tx, m.due.row)
+	}
+	if errors.Is(err, tables.ErrNotFound) {
+		tx.RestsOnReads() // a discard that a failover undoes must not have cost the replay
+		return ErrGone
+	}
+	tx.AfterCommit(func() { m.taken = true })
+	return err
+}
+
+// resolveLetter finishes a try that has left the message nothing to do, but may have left its letter.
+func (s *Stack) resolveLetter(m *Message, outcome engine.Outcome, err error) (engine.Outcome, error) {
+	switch {
+	case errors.Is(err, ErrGone):
+		s.logGone(m)
+		return outcome, nil
+	case err != nil || m.Letter == nil || m.taken:
+		return outcome, err
+	}
+	committedEarly, err := s.kept.ResolveRepeat(m.Ctx, m.Letter)
+	if committedEarly {
+		return engine.CommittedEarly, engine.ErrCommittedEarly
+	}
+	return outcome, err
+}
+
+func (s *Stack) logGone(m *Message) {
+	text := "replay skipped, because its dead letter is gone"
+	if m.Letter == nil {
+		text = "waiting message skipped, because it has been parked meanwhile"
+	}
+	s.engine.Logger().WarnContext(m.Ctx, text, m.Attrs()...)
+}
+
+// reasonFor says why a message is parked. key is the one that its letter is stored under.
+func reasonFor(outcome engine.Outcome, cause error, key oncemill.Key) string {
+	switch {
+	case outcome == engine.Leaked:
+		return tables.ReasonLeaked
+	case outcome == engine.CommittedEarly:
+		return tables.ReasonCommittedEarly
+	case errors.Is(cause, kept.ErrMismatch):
+		return tables.ReasonMismatch
+	case tables.IsStandIn(key.BizID):
+		return tables.ReasonNoKey
+	case errors.Is(cause, errCrashed):
+		return tables.ReasonCrashed
+	case errors.Is(cause, ErrHung):
+		return tables.ReasonHung
+	}
+	return tables.ReasonFailed
+}
+
+// asDelivered returns the message to store. It will pass through the router's middleware
+// again, so where possible it is the one from before that middleware changed anything.
+func (m *Message) asDelivered() (*message.Message, *oncemill.Delivery) {
+	msg := m.Msg
+	if a := cmp.Or(m.arrival, m.wayBack()); a != nil {
+		msg = a.Original
+	}
+	msg = msg.Copy()
+	delete(msg.Metadata, wire.MetadataReplay)
+	if d, ok := oncemill.DeliveryFrom(m.Ctx); ok {
+		return msg, &d
+	}
+	return msg, nil
+}
+
+// storableKey gives a message without a valid key a stand-in id. It is a digest,
+// so that repeats share it. Without an id it is random, because nothing shows
+// that two such messages are the same.
+func (m *Message) storableKey() oncemill.Key {
+	key := m.Key
+	if key.Validate() == nil {
+		return key
+	}
+	if m.due != nil {
+		return m.due.row.Key
+	}
+	digest := wire.Digest(key)
+	if key.BizID == "" {
+		_, _ = rand.Read(digest[:]) // it never fails
+	}
+	sum := wire.Sum(digest[:], []byte(m.Msg.Metadata[oncemill.MetadataExecuteTime]))
+	key.BizID, key.ExecuteTime = identity.StandIn+hex.EncodeToString(sum[:16]), max(key.ExecuteTime, 0)
+	key.BizType = key.BizType[:min(len(key.BizType), oncemill.MaxBizTypeBytes)]
+	return key
+}
+
+func (m *Message) letterKey(key oncemill.Key) []byte {
+	if m.due != nil && key == m.due.row.Key {
+		return m.due.row.LetterKey
+	}
+	if m.Letter != nil {
+		return m.Letter
+	}
+	return kept.LetterKey(key, m.Content.Fingerprint)
+}
