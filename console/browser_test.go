@@ -162,7 +162,7 @@ func testFindAndReplay(t *testing.T, browser *rod.Browser, db *testdb.DB, broker
 
 	mended.Store(true)
 	p.click("Replay")
-	assert.Contains(t, p.texts("[role=status]")[0], "Handed 1 message")
+	assert.Contains(t, p.texts("[role=status]")[0], "Replaying 1 message")
 	testdb.Await(t, "the replay is applied", settled(2, 0))
 	p.search("A-2")
 	assert.Equal(t, []string{"applied"}, p.texts(".timeline .badge"))

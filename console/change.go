@@ -163,7 +163,7 @@ func (c *Console) apply(w http.ResponseWriter, r *http.Request, ch change, verb 
 func notice(query url.Values) string {
 	var sentences []string
 	for _, result := range [...][2]string{
-		{"replayed", "Handed %s to the outbox for the relay to send. Reload to follow."},
+		{"replayed", "Replaying %s. Reload to follow."},
 		{"discarded", "Discarded %s."},
 		{"gone", "Skipped %s no longer parked."},
 	} {

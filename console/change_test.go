@@ -66,7 +66,7 @@ func TestChanges(t *testing.T) {
 
 		r := s.post("replay?topic=orders", "ref=d2&ref=d1&ref=d1&ref=o1&ref=d99")
 		assert.Equal(t, s.url+"dead?gone=1&replayed=3&topic=orders", r.url)
-		assert.Contains(t, r.body, "Handed 3 messages to the outbox")
+		assert.Contains(t, r.body, "Replaying 3 messages")
 		assert.Contains(t, r.body, "Skipped 1 message no longer parked")
 		var sent []string
 		rows, err := db.Query("SELECT biz_id FROM outbox_message WHERE state = 0 ORDER BY id")
@@ -104,5 +104,5 @@ func TestALetterWithNoKeyIsReplayedOnlyWhenConfirmed(t *testing.T) {
 
 	assert.Contains(t, s.post("replay", "ref=d1&ref=d2").body, "its effect happens twice")
 	assert.Zero(t, db.Count("outbox_message"))
-	assert.Contains(t, s.post("replay", "ref=d1&ref=d2&confirm=yes").body, "Handed 2 messages")
+	assert.Contains(t, s.post("replay", "ref=d1&ref=d2&confirm=yes").body, "Replaying 2 messages")
 }

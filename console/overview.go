@@ -12,6 +12,7 @@ import (
 
 type overviewView struct {
 	inspect.Backlog
+	Waits        inspect.Waits
 	PublishError display.Text
 	// Failure stands in for the figures. The charts still show what led up to it.
 	Failure display.Text
@@ -24,6 +25,9 @@ func (c *Console) overview(w http.ResponseWriter, r *http.Request, query url.Val
 	err := c.query(r.Context(), func(ctx context.Context) (err error) {
 		if v.Backlog, err = c.store.Backlog(ctx); err == nil && v.Pending > 0 {
 			v.PublishError, err = c.store.PublishError(ctx)
+		}
+		if err == nil {
+			v.Waits, err = c.store.Waits(ctx)
 		}
 		return err
 	})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/console"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
@@ -50,7 +51,7 @@ func TestOverview(t *testing.T) {
 		testdb.Await(t, "the time before the start is charted", func() bool { return strings.Contains(s.get("").body, ": 0.3 applied/s<") })
 
 		r := s.get("")
-		assert.Equal(t, []string{"2", "0", "1", "3"}, r.all(`<dd id="\w+">(?:<a [^>]+>)?(\d+)<`))
+		assert.Equal(t, []string{"2", "0", "1", "0", "3"}, r.all(`<dd id="\w+">(?:<a [^>]+>)?(\d+)<`))
 		assert.Regexp(t, `id="lag">1h[23]\dm`, r.body)
 		assert.Regexp(t, `: 5,\d\d\d s</title>`, r.body)
 		assert.Contains(t, r.body, ": 2 pending</title>")
@@ -212,4 +213,23 @@ func TestPagesOutliveTheDatabase(t *testing.T) {
 		proxy.Restore()
 		testdb.Await(t, "the list is back", func() bool { return slices.Equal(s.do(http.MethodGet, "dead", "").refs(), []string{"d1"}) })
 	}, testdb.Postgres, testdb.MySQL)
+}
+
+func TestWaitingMessagesAndLeases(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, testdb.New(t, testdb.SQLite), writable)
+	m := seed.Message{Consumer: awkward, BizID: awkward, Error: awkward, Metadata: message.Metadata{oncemill.MetadataKey: "k"}}
+	s.Waiting(m, tables.Retry{Pause: time.Hour})
+	m.BizID = "A-2"
+	s.Waiting(m, tables.Retry{Behind: true})
+	s.Leased(m, time.Hour)
+
+	overview, trace := s.get(""), s.get("trace?id=A-2")
+	assert.Equal(t, []string{"2"}, overview.all(`id="waiting">(\d+)<`))
+	assert.Regexp(t, "2 waiting, 1 of them behind another.*1 lease held", overview.body)
+	assert.ElementsMatch(t, []string{"behind", "leased"}, trace.all(`class="badge ([\w-]+)"`))
+	assert.Equal(t, []string{awkwardShown}, trace.all(`behind bizId</dt><dd><code>(.*?)</code>`))
+	assert.NotContains(t, trace.body, `name="ref"`, "a waiting message cannot be replayed")
+	assert.NotContains(t, overview.body+trace.body, "<script>")
+	assert.Equal(t, http.StatusBadRequest, s.post("discard", "ref=w1&confirm=yes").status)
 }

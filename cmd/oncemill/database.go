@@ -127,6 +127,10 @@ func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Obse
 		if err != nil {
 			return nil, err
 		}
+		// The survey tells which tables this user may not read. Without it, each read is simply tried.
+		if surveyed, err := db.admin().Survey(ctx, layout, dialect.Settings{}); err == nil {
+			layout = surveyed
+		}
 		return engine.Into(new(store.Store), engine.ReadOnly(db.admin().ForReading(layout))), nil
 	}
 	st, err := store.New(ctx, db.DB, db.dialect, store.Config{

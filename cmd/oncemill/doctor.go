@@ -24,9 +24,10 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Look for what could lose, double or stall a message",
 		Long: `Check the database, the broker, the schema, the unique keys, the collation, the
-table engine, the server's settings, the user's rights, long transactions and the
-outbox. On Kafka it also checks each topic's replicas. It only reads, and each
-finding says how to fix it. It exits with 5 if any check fails.
+table engine, the server's settings, the user's rights, long transactions, the
+outbox, the consumers, their waiting messages and leases, and crash loops. On Kafka
+it also checks each topic's replicas. It only reads, and each finding says how to
+fix it. It exits with 5 if any check fails.
 
 With --table it explains what a hand-made idempotency table can lose.`,
 		Example: `  oncemill doctor --config oncemill.yaml
@@ -37,7 +38,7 @@ With --table it explains what a hand-made idempotency table can lose.`,
 	f := cmd.Flags()
 	f.StringVar(&o.table, "table", "", "examine the hand-made table `NAME` instead of oncemill's own")
 	f.StringVar(&o.idColumn, "id-column", "", "with --table, the `COLUMN` of ids (default biz_id)")
-	f.Var(&o.maxLag, "max-lag", "how long a due outbox row may wait")
+	f.Var(&o.maxLag, "max-lag", "how long a due outbox row or waiting message may wait")
 	f.Var(&o.timeout, "timeout", "how long the database's checks may take, and the broker's")
 	return cmd
 }

@@ -64,7 +64,7 @@ Exit codes:
   1    failed, or not confirmed
   2    bad command line or configuration
   3    the database or the broker cannot be reached
-  4    no such bizId, parked message or consumer
+  4    no such bizId, REF or consumer
   5    doctor found a fault
   130  interrupted`,
 		Example: `  export ONCEMILL_DATABASE_URL=postgres://app@localhost/shop
@@ -83,8 +83,8 @@ Exit codes:
 	f.BoolVar(&a.flags.json, "json", false, "write results, errors and logs as JSON")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
-	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(), a.consumersCommand(),
-		a.relayCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
+	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(), a.waitingCommand(),
+		a.consumersCommand(), a.relayCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetOut(a.out)
 	root.SetErr(a.err)

@@ -17,8 +17,9 @@ func (a *app) traceCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trace BIZID",
 		Short: "Show what happened to one bizId",
-		Long: `Show a bizId's outbox rows, its record for each consumer and its dead letters,
-across shards and the archive, oldest first. Times are UTC.
+		Long: `Show a bizId's outbox rows, its waiting messages, its dead letters, its leases and
+its record for each consumer, across shards and the archive, oldest first.
+Times are UTC.
 
 An outbox row is deleted once the broker has it, so a message that is with the
 broker shows nowhere. With nothing to show, the exit code is 4.`,
@@ -57,6 +58,7 @@ func (a *app) trace(ctx context.Context, id string) error {
 			writeEvent(w, e)
 		}
 	})
+	a.noteUnread(trace.Unread)
 	if trace.Truncated {
 		a.note("There is more: a trace takes at most %d rows from each table.", inspect.MaxEvents)
 	}

@@ -60,6 +60,41 @@ groups:
           summary: "{{ $labels.consumer }} retries, and settles nothing"
           description: Its log names what it is waiting for.
 
+      - alert: OncemillMessagesWaitingLong
+        expr: max without (instance, pod) (oncemill_waiting_oldest_age_seconds) > 3600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A message of {{ $labels.consumer }} has waited for over an hour"
+          description: Read its error with oncemill waiting list. Mend the cause, or park the message so that its key moves on.
+
+      # A paused consumer takes no rows on purpose, and has an alert of its own.
+      - alert: OncemillWaitingOverdue
+        expr: |
+          max without (instance, pod) (oncemill_waiting_overdue_seconds) > 300
+            unless max without (instance, pod) (oncemill_consumer_paused) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.consumer }} is not taking its waiting messages"
+          description: The consumer is down, renamed or far behind. Run oncemill doctor.
+
+      - alert: OncemillBreakerOpen
+        expr: max without (instance, pod) (oncemill_breaker_open) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.consumer }} fails on every message, and has slowed to probes"
+          description: Something that it depends on is down. Its log has the error, and it resumes by itself.
+
+      - alert: OncemillConsumerPaused
+        expr: max without (instance, pod) (oncemill_consumer_paused) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer }} has been paused for an hour"
+          description: Its backlog grows at the broker, which may expire it. Run oncemill consumers resume.
+
       # Without the gauges the outbox alerts cannot fire.
       - alert: OncemillStoreUnreadable
         expr: max without (instance, pod) (oncemill_store_up) == 0

@@ -175,3 +175,83 @@ tests:
             exp_annotations:
               summary: stock retries, and settles nothing
               description: Its log names what it is waiting for.
+
+  - name: a message that waits for an hour fires once for two watchers, and clears
+    interval: 1m
+    input_series:
+      - series: oncemill_waiting_oldest_age_seconds{instance="a",consumer="stock"}
+        values: 0+60x70 0
+      - series: oncemill_waiting_oldest_age_seconds{instance="b",consumer="stock"}
+        values: 0+60x70 0
+    alert_rule_test:
+      - eval_time: 60m
+        alertname: OncemillMessagesWaitingLong
+        exp_alerts: []
+      - eval_time: 70m
+        alertname: OncemillMessagesWaitingLong
+        exp_alerts:
+          - exp_labels: { severity: warning, consumer: stock }
+            exp_annotations:
+              summary: A message of stock has waited for over an hour
+              description: Read its error with oncemill waiting list. Mend the cause, or park the message so that its key moves on.
+      - eval_time: 71m
+        alertname: OncemillMessagesWaitingLong
+        exp_alerts: []
+
+  - name: overdue rows fire unless their consumer is paused, which fires after an hour
+    interval: 1m
+    input_series:
+      - series: oncemill_waiting_overdue_seconds{instance="a",consumer="stock"}
+        values: 0+60x70
+      - series: oncemill_waiting_overdue_seconds{instance="a",consumer="mail"}
+        values: 0+60x70
+      - series: oncemill_consumer_paused{instance="a",consumer="stock"}
+        values: 0+0x70
+      - series: oncemill_consumer_paused{instance="a",consumer="mail"}
+        values: 1+0x65 0+0x4
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: OncemillWaitingOverdue
+        exp_alerts: []
+      - eval_time: 12m
+        alertname: OncemillWaitingOverdue
+        exp_alerts:
+          - exp_labels: { severity: critical, consumer: stock }
+            exp_annotations:
+              summary: stock is not taking its waiting messages
+              description: The consumer is down, renamed or far behind. Run oncemill doctor.
+      - eval_time: 59m
+        alertname: OncemillConsumerPaused
+        exp_alerts: []
+      - eval_time: 61m
+        alertname: OncemillConsumerPaused
+        exp_alerts:
+          - exp_labels: { severity: warning, consumer: mail }
+            exp_annotations:
+              summary: mail has been paused for an hour
+              description: Its backlog grows at the broker, which may expire it. Run oncemill consumers resume.
+      - eval_time: 67m
+        alertname: OncemillConsumerPaused
+        exp_alerts: []
+
+  - name: a breaker that stays open in one process fires, and a short outage does not
+    interval: 1m
+    input_series:
+      - series: oncemill_breaker_open{instance="a",consumer="stock"}
+        values: 0 1 1 0 1+0x7 0
+      - series: oncemill_breaker_open{instance="b",consumer="stock"}
+        values: 0+0x12
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: OncemillBreakerOpen
+        exp_alerts: []
+      - eval_time: 10m
+        alertname: OncemillBreakerOpen
+        exp_alerts:
+          - exp_labels: { severity: critical, consumer: stock }
+            exp_annotations:
+              summary: stock fails on every message, and has slowed to probes
+              description: Something that it depends on is down. Its log has the error, and it resumes by itself.
+      - eval_time: 12m
+        alertname: OncemillBreakerOpen
+        exp_alerts: []

@@ -14,7 +14,7 @@ import (
 )
 
 // Kept is a message that waits for a person: a dead letter, or a parked outbox row.
-// store.Parked and inspect.Parked are views of it.
+// An operator sees a waiting row in the same form. store.Parked and inspect.Parked are views of it.
 type Kept struct {
 	Ref Ref
 	// Key is the operation. An outbox row's columns give only its BizType and BizID.
@@ -32,7 +32,10 @@ type Kept struct {
 	// OrderingKey is set only for an outbox row.
 	OrderingKey string
 
-	// The rest is set only for a dead letter.
+	// Wait is set only for a waiting row, whose ParkedAt is when it began to wait.
+	Wait *Wait
+
+	// The rest is not set for an outbox row.
 	LetterKey []byte
 	Reason    string
 	// Replaying is set from a replay until the letter is applied or parked again.
@@ -57,36 +60,56 @@ type Source string
 const (
 	FromConsumer Source = "consumer"
 	FromOutbox   Source = "outbox"
+	FromWaiting  Source = "waiting"
 )
 
-// Ref names a kept message: d12 is dead letter 12, and o12 outbox row 12. The
-// two tables count separately, so a bare number could discard the wrong one.
+// Ref names a kept message: d12 is dead letter 12, o12 outbox row 12, and w12 waiting
+// row 12. The tables count separately, so a bare number could discard the wrong one.
 type Ref struct {
 	Source Source
 	ID     int64
 }
 
 func (r Ref) String() string {
-	if r.Source == FromOutbox {
+	switch r.Source {
+	case FromOutbox:
 		return "o" + strconv.FormatInt(r.ID, 10)
+	case FromWaiting:
+		return "w" + strconv.FormatInt(r.ID, 10)
+	default:
+		return "d" + strconv.FormatInt(r.ID, 10)
 	}
-	return "d" + strconv.FormatInt(r.ID, 10)
 }
 
 // MarshalText gives the same as String.
 func (r Ref) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// ParseRef reads exactly what [Ref.String] writes.
+// ParseRef reads exactly what [Ref.String] writes for a dead letter or an outbox row.
 func ParseRef(s string) (Ref, error) {
+	if ref, ok := parseRef(s, FromConsumer, FromOutbox); ok {
+		return ref, nil
+	}
+	return Ref{}, fmt.Errorf("%.40q names no parked message: write d12 for a dead letter, or o12 for an outbox row", s)
+}
+
+// ParseWaitingRef is [ParseRef] for a waiting row.
+func ParseWaitingRef(s string) (Ref, error) {
+	if ref, ok := parseRef(s, FromWaiting); ok {
+		return ref, nil
+	}
+	return Ref{}, fmt.Errorf("%.40q names no waiting message: write it as w12", s)
+}
+
+func parseRef(s string, sources ...Source) (Ref, bool) {
 	if s != "" {
 		id, _ := strconv.ParseInt(s[1:], 10, 64)
-		for _, r := range [...]Ref{{FromConsumer, id}, {FromOutbox, id}} {
-			if id > 0 && r.String() == s {
-				return r, nil
+		for _, source := range sources {
+			if r := (Ref{source, id}); id > 0 && r.String() == s {
+				return r, true
 			}
 		}
 	}
-	return Ref{}, fmt.Errorf("%.40q names no parked message: write d12 for a dead letter, or o12 for an outbox row", s)
+	return Ref{}, false
 }
 
 // Filter selects kept messages. Empty fields match everything.
@@ -106,8 +129,11 @@ type Filter struct {
 }
 
 // Sources lists the tables in which the filter can match. The outbox comes first,
-// because its parked rows hold up other messages.
+// because its parked rows hold up other messages. Waiting rows match only if they are asked for.
 func (f Filter) Sources() []Source {
+	if f.Source == FromWaiting {
+		return []Source{FromWaiting}
+	}
 	var sources []Source
 	if f.Source != FromConsumer && f.Consumer == "" && f.After.Source != FromConsumer {
 		sources = append(sources, FromOutbox)
@@ -186,10 +212,14 @@ type KeptMessages struct {
 
 // Kept returns the kept messages of a source.
 func (s *Set) Kept(source Source) *KeptMessages {
-	if source == FromOutbox {
+	switch source {
+	case FromOutbox:
 		return s.Outbox.Parked
+	case FromWaiting:
+		return s.WaitingReport.Kept
+	default:
+		return s.DeadLetters.Kept
 	}
-	return s.DeadLetters.Kept
 }
 
 // List returns up to limit messages that match f.

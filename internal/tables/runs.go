@@ -13,7 +13,7 @@ import (
 // that is no longer kept alive stands for a process that died soon after its start.
 type Runs struct {
 	db  *database.DB
-	sql struct{ keepAlive, note, recent, end, forget string }
+	sql struct{ keepAlive, note, recent, end, forget, deaths string }
 }
 
 // RunMemory is how long a dead run counts.
@@ -32,6 +32,9 @@ func newRuns(db *database.DB) *Runs {
 	t.sql.end = render(`
 		{{deleteByEntryKey}} WHERE token > 0 AND (token = ? OR alive_at < {{millis now}} - ? OR (service = ? AND alive_at <= ?))`)
 	t.sql.forget = render(`UPDATE {{table}} SET running = ? WHERE token > 0 AND running = ?`)
+	t.sql.deaths = render(`
+		SELECT service, count(*), count(CASE WHEN length(running) > 0 THEN 1 END) FROM {{table}}
+		WHERE alive_at > {{millis now}} - ? AND alive_at <= {{millis now}} - ? GROUP BY service ORDER BY service`)
 	return t
 }
 
@@ -79,4 +82,23 @@ func (t *Runs) End(ctx context.Context, token int64, service string, deadBy int6
 func (t *Runs) Forget(ctx context.Context, letterKey []byte) error {
 	_, err := t.db.Write(ctx, t.sql.forget, []byte{}, letterKey)
 	return err
+}
+
+// Deaths is the processes of one service that ended uncleanly soon after their start.
+type Deaths struct {
+	Service string
+	// Runs counts them. Noted is those that had noted which message they were handling.
+	Runs, Noted int64
+}
+
+// Deaths counts the runs within [RunMemory] that have given no sign of life for silence.
+func (t *Runs) Deaths(ctx context.Context, silence time.Duration) ([]Deaths, error) {
+	var list []Deaths
+	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
+		var d Deaths
+		err := scan(dbconn.Text(&d.Service), &d.Runs, &d.Noted)
+		list = append(list, d)
+		return err
+	}, t.sql.deaths, RunMemory.Milliseconds(), silence.Milliseconds())
+	return list, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/database/dialect"
+	"github.com/oncemill/oncemill/internal/database/schema"
 )
 
 // Set is the tables of one store.
@@ -32,6 +33,9 @@ type Set struct {
 	Holdings    *Holdings
 	User        UserTables
 
+	WaitingReport *WaitingReport
+	LeaseReport   *LeaseReport
+
 	db  *database.DB
 	now string
 }
@@ -43,6 +47,7 @@ func New(db *database.DB) *Set {
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
 
+		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 	}
 }
@@ -53,6 +58,9 @@ func (s *Set) Now(ctx context.Context) (time.Time, error) {
 	err := dbconn.QueryRow(ctx, s.db.Pool(), s.now, nil, &ms)
 	return time.UnixMilli(ms).UTC(), err
 }
+
+// Layout names the tables, and knows what this user may do to them.
+func (s *Set) Layout() schema.Layout { return s.db.Layout() }
 
 // IsConflict reports whether err says that a transaction lost to another, and may be run again.
 func (s *Set) IsConflict(err error) bool { return s.db.Dialect().Classify(err) == dialect.Conflict }

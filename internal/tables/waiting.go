@@ -29,6 +29,8 @@ type Waiting struct {
 	parts *parts
 	sql   struct{ add, putReplay, load, reschedule, remove, removeLeased, removeOfLetter string }
 	due   waitingDueSQL
+
+	operator waitingOperatorSQL
 }
 
 // The values of the place column. A row that stands for a dead letter has that letter's
@@ -81,6 +83,7 @@ func newWaiting(db *database.DB) *Waiting {
 	t.sql.removeLeased = render(`{{deleteByID}} WHERE id = ? AND lease_token = ?`)
 	t.sql.removeOfLetter = render(`DELETE FROM {{table}} WHERE letter_key = ? AND letter_id = ?`)
 	t.due = renderWaitingDueSQL(db, render)
+	t.operator = renderWaitingOperatorSQL(db, render)
 	return t
 }
 

@@ -15,6 +15,8 @@ type families struct {
 	messages, transportIDs, cacheErrors, enqueued, publishes *prometheus.CounterVec
 	handler, commit, groupSize, publish                      *prometheus.HistogramVec
 	pruned                                                   prometheus.Counter
+	slowdowns                                                *prometheus.CounterVec
+	slowed                                                   *prometheus.GaugeVec
 }
 
 func newFamilies() *families {
@@ -26,7 +28,7 @@ func newFamilies() *families {
 	}
 	return &families{
 		messages: counter("oncemill_messages_total",
-			"Incoming messages by outcome: applied, duplicate, cached_duplicate, mismatch, retried or parked.", "consumer", "outcome"),
+			"Incoming messages by outcome: applied, duplicate, cached_duplicate, mismatch, retried, waiting or parked.", "consumer", "outcome"),
 		transportIDs: counter("oncemill_transport_id_messages_total",
 			"Applied messages that had no business id, and were keyed by their UUID or offset.", "consumer"),
 		handler: histogram("oncemill_handler_duration_seconds",
@@ -37,6 +39,11 @@ func newFamilies() *families {
 			"New keys that shared one commit.", prometheus.ExponentialBuckets(1, 2, 11), "consumer"),
 		cacheErrors: counter("oncemill_cache_errors_total",
 			"Cache calls that failed and were passed over.", "consumer"),
+		slowdowns: counter("oncemill_breaker_opened_total",
+			"Times that a consumer's breaker opened.", "consumer"),
+		slowed: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "oncemill_breaker_open", Help: "Breakers of this process that are open, and let only probes through.",
+		}, []string{"consumer"}),
 		pruned: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "oncemill_pruned_records_total", Help: "Records deleted or archived after their retention.",
 		}),
@@ -50,7 +57,10 @@ func newFamilies() *families {
 }
 
 func (f *families) all() []prometheus.Collector {
-	return []prometheus.Collector{f.messages, f.transportIDs, f.handler, f.commit, f.groupSize, f.cacheErrors, f.pruned, f.enqueued, f.publishes, f.publish}
+	return []prometheus.Collector{
+		f.messages, f.transportIDs, f.handler, f.commit, f.groupSize, f.cacheErrors, f.slowdowns, f.slowed,
+		f.pruned, f.enqueued, f.publishes, f.publish,
+	}
 }
 
 func (f *families) Describe(ch chan<- *prometheus.Desc) {
@@ -69,7 +79,8 @@ func (f *families) Collect(ch chan<- prometheus.Metric) {
 // hide that step from rate().
 type consumerSeries struct {
 	messages                                   map[oncemill.EventKind]prometheus.Counter
-	transportIDs, cacheErrors                  prometheus.Counter
+	transportIDs, cacheErrors, slowdowns       prometheus.Counter
+	slowed                                     prometheus.Gauge
 	handlerOK, handlerError, commit, groupSize prometheus.Observer
 }
 
@@ -78,6 +89,8 @@ func (f *families) consumer(label string) *consumerSeries {
 		messages:     map[oncemill.EventKind]prometheus.Counter{},
 		transportIDs: f.transportIDs.WithLabelValues(label),
 		cacheErrors:  f.cacheErrors.WithLabelValues(label),
+		slowdowns:    f.slowdowns.WithLabelValues(label),
+		slowed:       f.slowed.WithLabelValues(label),
 		handlerOK:    f.handler.WithLabelValues(label, "ok"),
 		handlerError: f.handler.WithLabelValues(label, "error"),
 		commit:       f.commit.WithLabelValues(label),
@@ -85,7 +98,7 @@ func (f *families) consumer(label string) *consumerSeries {
 	}
 	for _, outcome := range []oncemill.EventKind{
 		oncemill.EventApplied, oncemill.EventDuplicate, oncemill.EventCachedDuplicate,
-		oncemill.EventMismatch, oncemill.EventRetried, oncemill.EventParked,
+		oncemill.EventMismatch, oncemill.EventRetried, oncemill.EventWaiting, oncemill.EventParked,
 	} {
 		c.messages[outcome] = f.messages.WithLabelValues(label, string(outcome))
 	}

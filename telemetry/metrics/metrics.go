@@ -1,8 +1,8 @@
 // Package metrics exports what oncemill does to Prometheus.
 //
 // [Metrics.Observe] counts the events of this process: give it to the store as
-// its Observer. [Metrics.Watch] adds gauges for the outbox and the dead letters,
-// which are read from the database at each scrape.
+// its Observer. [Metrics.Watch] adds gauges for the outbox, the waiting messages,
+// the leases and the dead letters, which are read from the database at each scrape.
 //
 // The only labels that users name are consumer and topic. No id is a label.
 package metrics
@@ -75,7 +75,7 @@ func (m *Metrics) Observe(_ context.Context, e oncemill.Event) {
 	count, seconds := float64(max(e.Count, 0)), e.Duration.Seconds()
 	switch e.Kind {
 	case oncemill.EventApplied, oncemill.EventDuplicate, oncemill.EventCachedDuplicate,
-		oncemill.EventMismatch, oncemill.EventRetried, oncemill.EventParked:
+		oncemill.EventMismatch, oncemill.EventRetried, oncemill.EventWaiting, oncemill.EventParked:
 		c := m.consumers.get(e.Key.Consumer)
 		c.messages[e.Kind].Inc()
 		if e.TransportID && e.Kind == oncemill.EventApplied {
@@ -91,6 +91,13 @@ func (m *Metrics) Observe(_ context.Context, e oncemill.Event) {
 		c := m.consumers.get(e.Key.Consumer)
 		c.commit.Observe(seconds)
 		c.groupSize.Observe(count)
+	case oncemill.EventSlowed:
+		// The gauge counts rather than being set, because several consumers may share "(other)".
+		c := m.consumers.get(e.Key.Consumer)
+		c.slowdowns.Inc()
+		c.slowed.Inc()
+	case oncemill.EventResumed:
+		m.consumers.get(e.Key.Consumer).slowed.Dec()
 	case oncemill.EventCacheFailed:
 		m.consumers.get(e.Key.Consumer).cacheErrors.Inc()
 	case oncemill.EventPruned:

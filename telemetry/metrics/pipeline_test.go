@@ -15,7 +15,9 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters/memory"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/pipeline"
+	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
@@ -77,8 +79,11 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		drain := func() {
 			testdb.Await(t, "every message has an outcome", func() bool {
 				s := scrape(t, reg)
-				// A mismatch ends as parked.
-				return s.sum("oncemill_messages_total")-s.sum("oncemill_messages_total", "retried")-s.sum("oncemill_messages_total", "mismatch") == sent &&
+				ended := 0.0
+				for _, outcome := range []string{"applied", "duplicate", "cached_duplicate", "parked"} { // a mismatch ends as parked
+					ended += s.sum("oncemill_messages_total", outcome)
+				}
+				return ended == sent &&
 					s.sum("oncemill_outbox_messages", "pending") == 0 && s.sum("oncemill_outbox_publishes_total", "parked") == 1
 			})
 		}
@@ -130,6 +135,12 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		assert.EqualValues(t, 1, s.sum("oncemill_outbox_messages", "parked"))
 		assert.NotContains(t, exposition(t, reg), "order-id-", "no id is a label")
 
+		// These gauges have a series only while a consumer has rows.
+		other := seed.New(t, db, store.Config{})
+		other.Consumer("mail", tables.ConsumerActive)
+		other.Leased(seed.Message{Consumer: "mail", BizID: "A"}, time.Hour)
+		other.Waiting(seed.Message{Consumer: "mail", BizID: "A"}, tables.Retry{Pause: time.Hour})
+		s = scrape(t, reg)
 		for _, path := range []string{dashboardPath, alertsPath} {
 			assert.Empty(t, s.unexported(read(t, path)), path)
 		}

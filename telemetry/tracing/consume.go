@@ -84,6 +84,9 @@ func annotate(ctx context.Context, e oncemill.Event) {
 		}
 		conclude(span, e)
 		fail(span, e.Err)
+	case oncemill.EventWaiting: // also acked. With no error, it only waits behind another message.
+		conclude(span, e)
+		fail(span, e.Err)
 	case oncemill.EventRetried, oncemill.EventHandled, oncemill.EventCommitted, oncemill.EventCacheFailed:
 		span.AddEvent("oncemill."+string(e.Kind), trace.WithAttributes(stepAttributes(e)...))
 	}

@@ -182,3 +182,17 @@ func TestConfig(t *testing.T) {
 	_, err = tracing.New(tracing.Config{System: "\xff"})
 	assert.ErrorContains(t, err, "System")
 }
+
+func TestAMessageThatWaitsEndsItsSpanAsWaiting(t *testing.T) {
+	for cause, want := range map[error]codes.Code{errors.New("no stock"): codes.Error, nil: codes.Unset} {
+		r := newRecorder(t, "")
+		_, err := r.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+			r.Observe(msg.Context(), oncemill.Event{Kind: oncemill.EventWaiting, Key: oncemill.Key{BizID: "A-1"}, Err: cause})
+			return nil, nil
+		})(message.NewMessage("m", nil))
+		require.NoError(t, err)
+		spans := r.find("process", "oncemill.outcome", "waiting")
+		require.Len(t, spans, 1)
+		assert.Equal(t, want, spans[0].Status().Code)
+	}
+}

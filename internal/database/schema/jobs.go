@@ -115,3 +115,8 @@ func (l Layout) Meant(job Job) bool {
 		return right != dialect.Select && !slices.Contains(l.Site.Tables[dialect.Unqualified(n.table)].Denied, right)
 	})
 }
+
+// MayRead reports whether this user may select from a table. Before [Survey] it is true of any.
+func (l Layout) MayRead(table string) bool {
+	return !slices.Contains(l.Site.Tables[dialect.Unqualified(table)].Denied, dialect.Select)
+}

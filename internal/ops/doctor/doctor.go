@@ -72,7 +72,7 @@ type Database struct {
 	Prefix string
 	// Shards is the configured count, or 0.
 	Shards int
-	// MaxLag is how long a due outbox row may wait.
+	// MaxLag is how long a due outbox row or waiting message may wait.
 	MaxLag time.Duration
 }
 
@@ -85,8 +85,9 @@ func (r *Report) Store(ctx context.Context, db Database) {
 	r.durability(ctx, db)
 	server := r.settings(ctx, db)
 	if layout, ok := r.schema(ctx, db); ok {
-		r.site(ctx, db, layout, server)
+		surveyed := r.site(ctx, db, layout, server)
 		r.backlog(ctx, db, layout)
+		r.consumerSide(ctx, db, surveyed)
 		r.snapshots(ctx, db, layout)
 	}
 }

@@ -46,11 +46,12 @@ func (r *Report) names(setting string) bool {
 }
 
 // site reports what has been done to the tables, and what this user may not do to them.
-func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, server dialect.Settings) {
+// It returns the layout with what it found, or as it was if the survey failed.
+func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, server dialect.Settings) schema.Layout {
 	layout, err := db.Survey(ctx, layout, server)
 	if err != nil {
 		r.unfinished("tables", err)
-		return
+		return layout
 	}
 	for _, name := range slices.Sorted(maps.Keys(layout.Site.Tables)) {
 		// One cause may stand in the way of several kinds of statement.
@@ -65,6 +66,7 @@ func (r *Report) site(ctx context.Context, db Database, layout schema.Layout, se
 			r.addFault(failIf(layout.Meant(job)), "rights", denial.Error())
 		}
 	}
+	return layout
 }
 
 func failIf(grave bool) Level {

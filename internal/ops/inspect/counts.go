@@ -19,12 +19,14 @@ type Backlog struct {
 }
 
 // Lag is how long the oldest pending row has waited.
-func (b Backlog) Lag() time.Duration {
-	lag := time.Duration(b.OldestDueSeconds * float64(time.Second))
-	if lag < time.Minute {
-		return lag.Round(100 * time.Millisecond)
+func (b Backlog) Lag() time.Duration { return rounded(b.OldestDueSeconds) }
+
+func rounded(seconds float64) time.Duration {
+	d := time.Duration(seconds * float64(time.Second))
+	if d < time.Minute {
+		return d.Round(100 * time.Millisecond)
 	}
-	return lag.Round(time.Second)
+	return d.Round(time.Second)
 }
 
 // Backlog counts the outbox and the dead letters.
@@ -55,6 +57,7 @@ type Stats struct {
 	Records   int64           `json:"records"`
 	Archived  int64           `json:"archived"`
 	Consumers []ConsumerStats `json:"consumers"`
+	Waiting   Waits           `json:"waiting"`
 }
 
 // ConsumerStats is one consumer's share.
@@ -69,6 +72,9 @@ func (s Store) Stats(ctx context.Context) (Stats, error) {
 	stats := Stats{Shards: s.tables.Records.Shards(), Consumers: []ConsumerStats{}}
 	var err error
 	if stats.Backlog, err = s.Backlog(ctx); err != nil {
+		return stats, err
+	}
+	if stats.Waiting, err = s.Waits(ctx); err != nil {
 		return stats, err
 	}
 	records, err := s.tables.Records.CountByConsumer(ctx)

@@ -16,10 +16,10 @@ import (
 
 func TestCounts(t *testing.T) {
 	each(t, func(t *testing.T, db *testdb.DB, s seed.Store, view inspect.Store) {
-		ctx := t.Context()
+		ctx, noWaits := t.Context(), inspect.Waits{Consumers: []inspect.ConsumerWaits{}}
 		stats, err := view.Stats(ctx)
 		require.NoError(t, err)
-		assert.Equal(t, inspect.Stats{Shards: 2, Consumers: []inspect.ConsumerStats{}}, stats)
+		assert.Equal(t, inspect.Stats{Shards: 2, Consumers: []inspect.ConsumerStats{}, Waiting: noWaits}, stats)
 
 		now, err := view.Now(ctx)
 		require.NoError(t, err)
@@ -58,7 +58,7 @@ func TestCounts(t *testing.T) {
 		assert.Less(t, stats.Lag(), 9*time.Hour)
 		stats.OldestDueSeconds = 0
 		assert.Equal(t, inspect.Stats{
-			Shards: 2, Backlog: inspect.Backlog{Pending: 2, Delayed: 1, Parked: 1, DeadLetters: 2}, Records: 6, Archived: 1,
+			Shards: 2, Backlog: inspect.Backlog{Pending: 2, Delayed: 1, Parked: 1, DeadLetters: 2}, Records: 6, Archived: 1, Waiting: noWaits,
 			Consumers: []inspect.ConsumerStats{{Name: awkward, DeadLetters: 1}, {Name: "stock", Records: 6, DeadLetters: 1}},
 		}, stats)
 	})

@@ -26,22 +26,30 @@ type Parked struct {
 	Reason       display.Text `json:"reason,omitempty"`
 	Attempts     int64        `json:"attempts"`
 	Replaying    bool         `json:"replaying"`
-	ParkedAt     time.Time    `json:"parkedAt"`
+	ParkedAt     time.Time    `json:"parkedAt,omitzero"`
 	PayloadBytes int64        `json:"payloadBytes"`
+	// Wait is set only for a waiting row, which has no ParkedAt.
+	*Wait
 }
 
 func shown(k *tables.Kept) Parked {
-	return Parked{
+	p := Parked{
 		Ref: k.Ref, Consumer: display.Text(k.Key.Consumer), BizType: display.Text(k.Key.BizType), BizID: display.Text(k.Key.BizID),
 		ExecuteTime: k.Key.ExecuteTime, MessageID: display.Text(k.Content.MessageID), Topic: display.Text(k.Topic),
 		Error: display.Text(k.Error), Reason: display.Text(k.Reason), Attempts: int64(k.Attempts), Replaying: k.Replaying,
 		ParkedAt: k.ParkedAt, PayloadBytes: k.PayloadBytes,
 	}
+	if k.Wait != nil {
+		p.Wait, p.ParkedAt = shownWait(k), time.Time{}
+	}
+	return p
 }
 
 // State says in a word where the message waits.
 func (p Parked) State() State {
 	switch {
+	case p.Wait != nil:
+		return p.Status
 	case p.Ref.Source == tables.FromOutbox:
 		return Refused
 	case p.Replaying:
@@ -99,6 +107,9 @@ func (s Store) Get(ctx context.Context, ref tables.Ref, payloadBytes int) (Messa
 		return Message{}, fmt.Errorf("%s: %w", ref, err)
 	}
 	m := Message{Parked: shown(&k), Metadata: []Header{}, Payload: display.Text(k.Content.Payload)}
+	if k.Wait != nil && k.Wait.Letter.ID != 0 {
+		return m, nil // the content is its letter's
+	}
 	md, err := wire.DecodeMetadata(k.Content.Metadata)
 	if err != nil {
 		// This is why the row was parked, so it is what the operator needs to see.

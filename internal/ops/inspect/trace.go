@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,6 +20,8 @@ type Trace struct {
 	Events []Event      `json:"events"`
 	// Truncated is set if some table had more than [MaxEvents] rows for the id.
 	Truncated bool `json:"truncated"`
+	// Unread names what the trace leaves out, because this user may not read it or it took too long.
+	Unread []string `json:"unread,omitempty"`
 }
 
 // MaxEvents bounds what a trace takes from each table.
@@ -40,6 +43,16 @@ type Event struct {
 	Due         time.Time    `json:"due,omitzero"`
 	Attempts    int64        `json:"attempts,omitempty"`
 	Error       display.Text `json:"error,omitempty"`
+
+	// These are set for a waiting row, as in [Wait].
+	NextTry     time.Time    `json:"nextTry,omitzero"`
+	Letter      tables.Ref   `json:"letter,omitzero"`
+	Behind      tables.Ref   `json:"behind,omitzero"`
+	BehindBizID display.Text `json:"behindBizId,omitempty"`
+
+	// These are set for a lease. HeldUntil is left out once it is done.
+	Fence     int64     `json:"fence,omitempty"`
+	HeldUntil time.Time `json:"heldUntil,omitzero"`
 }
 
 // State is what a row says about its message.
@@ -59,6 +72,25 @@ const (
 	Replaying  State = "replaying"
 )
 
+// The states of a waiting row.
+const (
+	Retrying = State(tables.WaitRetrying)
+	Ready    = State(tables.WaitReady)
+	Behind   = State(tables.WaitBehind)
+	TooEarly = State(tables.WaitTooEarly)
+	Running  = State(tables.WaitRunning)
+	Replay   = State(tables.WaitReplay)
+	Holding  = State(tables.WaitHolding)
+)
+
+// The states of a lease, which are also the words of [tables.LeaseTrace].
+const (
+	Leased        State = "leased"
+	LeaseReleased State = "lease-released"
+	LeaseExpired  State = "lease-expired"
+	LeaseDone     State = "lease-done"
+)
+
 // Meaning explains the state in a few words.
 func (s State) Meaning() string {
 	return map[State]string{
@@ -72,6 +104,19 @@ func (s State) Meaning() string {
 		Archived:   "the record is past its retention, and no longer stops a repeat",
 		DeadLetter: "the consumer gave up on it",
 		Replaying:  "a dead letter that was replayed, and is not yet applied",
+
+		Retrying: "it failed, and waits for its next try",
+		Ready:    "its turn has come, and it waits for its consumer to take it",
+		Behind:   "it waits for an earlier message of its key",
+		TooEarly: "it came too early, and is tried again when another message of its key is applied",
+		Running:  "its consumer has taken it from the waiting table",
+		Replay:   "a dead letter's replay waits for its consumer to take it",
+		Holding:  "a dead letter holds up the later messages of its key",
+
+		Leased:        "a handler holds the lease, and is running",
+		LeaseReleased: "the handler failed, and gave the lease back",
+		LeaseExpired:  "the lease ran out unfinished, so its effect may or may not have happened",
+		LeaseDone:     "the leased handler finished",
 	}[s]
 }
 
@@ -96,6 +141,12 @@ func (e Event) Facts() []Header {
 	add("key", e.Key, true)
 	add("due", display.Text(Stamp(e.Due)), !e.Due.IsZero())
 	add("attempts", number(e.Attempts), e.Attempts != 0)
+	add("next try", display.Text(Stamp(e.NextTry)), !e.NextTry.IsZero())
+	add("letter", display.Text(e.Letter.String()), e.Letter.ID != 0)
+	add("behind", display.Text(e.Behind.String()), e.Behind.ID != 0)
+	add("behind bizId", e.BehindBizID, true)
+	add("fence", number(e.Fence), e.Fence != 0)
+	add("held until", display.Text(Stamp(e.HeldUntil)), !e.HeldUntil.IsZero())
 	return facts
 }
 
@@ -107,17 +158,21 @@ func CheckBizID(bizID string) error {
 	return nil
 }
 
-// Trace finds an id in the outbox, the dead letters, its shard and the archive.
-// It reads them in the order in which a message moves, so one that is being
-// replayed or archived meanwhile may show twice, but is not missed.
+// Trace finds an id in the outbox, the waiting rows, the dead letters, its shard, the
+// archive and the leases. It reads them in the order in which a message moves, so one
+// that is being parked, replayed or archived meanwhile may show twice, but is not missed.
 func (s Store) Trace(ctx context.Context, bizID string) (Trace, error) {
 	t := Trace{BizID: display.Text(bizID), Events: []Event{}}
 	if err := CheckBizID(bizID); err != nil {
 		return t, err
 	}
-	for _, find := range []func(context.Context, string) ([]Event, error){s.outboxEvents, s.deadEvents, s.recordEvents, s.archiveEvents} {
+	for _, find := range []func(context.Context, string) ([]Event, error){
+		s.outboxEvents, s.waitingEvents, s.deadEvents, s.recordEvents, s.archiveEvents, s.leaseEvents,
+	} {
 		events, err := find(ctx, bizID)
-		if err != nil {
+		if unread, ok := errors.AsType[unreadError](err); ok {
+			t.Unread = append(t.Unread, string(unread))
+		} else if err != nil {
 			return t, err
 		}
 		t.Truncated = t.Truncated || len(events) > MaxEvents
@@ -144,6 +199,44 @@ func (s Store) outboxEvents(ctx context.Context, bizID string) ([]Event, error) 
 		events[i] = e
 	}
 	return events, err
+}
+
+func (s Store) waitingEvents(ctx context.Context, bizID string) ([]Event, error) {
+	if l := s.tables.Layout(); !l.MayRead(l.Waiting()) {
+		return nil, errUnreadWaiting
+	}
+	page, err := s.List(ctx, tables.Filter{Source: tables.FromWaiting, BizID: bizID}, MaxEvents+1)
+	events := make([]Event, len(page.Messages))
+	for i, p := range page.Messages {
+		events[i] = Event{
+			Time: p.Since, State: p.State(), Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
+			MessageID: p.MessageID, Topic: p.Topic, Attempts: p.Attempts, Error: p.Error,
+			NextTry: p.NextTry, Letter: p.Letter, Behind: p.Behind, BehindBizID: p.BehindBizID,
+		}
+	}
+	return events, err
+}
+
+func (s Store) leaseEvents(ctx context.Context, bizID string) ([]Event, error) {
+	var rows []tables.LeaseTrace
+	err := s.readLeases(ctx, func(ctx context.Context) (err error) {
+		rows, err = s.tables.LeaseReport.Trace(ctx, bizID, MaxEvents+1)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	events := make([]Event, len(rows))
+	for i, r := range rows {
+		events[i] = Event{
+			Time: r.TakenAt, State: State(r.State), Consumer: display.Text(r.Key.Consumer), BizType: display.Text(r.Key.BizType),
+			ExecuteTime: r.Key.ExecuteTime, Fence: r.Fence,
+		}
+		if events[i].State != LeaseDone {
+			events[i].HeldUntil = r.HeldUntil
+		}
+	}
+	return events, nil
 }
 
 func (s Store) deadEvents(ctx context.Context, bizID string) ([]Event, error) {

@@ -45,6 +45,8 @@ type Bulk struct {
 	Action Action
 	// MaxFailures is how many messages may fail before the rest are left alone. It is at least 1.
 	MaxFailures int
+	// SkipOutOfTurn passes over a waiting message that cannot run now, which is otherwise a failure.
+	SkipOutOfTurn bool
 	// Progress is called after each message, with what [Messages.Do] returned.
 	Progress func(tables.Ref, error)
 }
@@ -53,8 +55,10 @@ type Bulk struct {
 type Result struct {
 	Changed int64
 	// Gone counts those that were applied or removed meanwhile.
-	Gone   int64
-	Failed []Failure
+	Gone int64
+	// Skipped counts those that [Bulk.SkipOutOfTurn] passed over.
+	Skipped int64
+	Failed  []Failure
 	// Untried is those that were left, because too many had failed or the context had ended.
 	Untried []tables.Ref
 }
@@ -85,6 +89,8 @@ func (m Messages) DoAll(ctx context.Context, chosen Selection, b Bulk) Result {
 			result.Changed++
 		case errors.Is(err, tables.ErrNotFound):
 			result.Gone++
+		case b.SkipOutOfTurn && errors.Is(err, errOutOfTurn):
+			result.Skipped++
 		default:
 			result.Failed = append(result.Failed, Failure{ref, err})
 		}

@@ -37,12 +37,19 @@ const (
 	ReplayAsNew
 	// Discard removes a message for good.
 	Discard
+	// RunNow makes a waiting message due.
+	RunNow
+	// ParkWaiting turns a waiting message into a dead letter.
+	ParkWaiting
 )
 
 var errOutboxAsNew = errors.New("an outbox row cannot be replayed as new: use a plain replay")
 
 // Do takes an action on one message, or returns [tables.ErrNotFound].
 func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) error {
+	if ref.Source == tables.FromWaiting || action == RunNow || action == ParkWaiting {
+		return m.doWaiting(ctx, action, ref)
+	}
 	if ref.Source == tables.FromOutbox {
 		switch action {
 		case Replay:

@@ -3,9 +3,7 @@ package seed
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -62,9 +60,8 @@ func (s Store) Dead(m Message) tables.Ref {
 	s.t.Helper()
 	msg := message.NewMessage("m-"+m.BizID, []byte(m.Payload))
 	msg.Metadata = m.Metadata
-	key := sha256.Sum256(fmt.Appendf(nil, "%q%q", m.Consumer, m.BizID))
 	require.NoError(s.t, kept.Of(s.Engine).Park(s.t.Context(), kept.Letter{
-		LetterKey: key[:], Key: oncemill.Key{Consumer: m.Consumer, BizType: "order", BizID: m.BizID},
+		LetterKey: m.letterKey(), Key: m.key(),
 		Topic: m.Topic, Message: msg, Reason: Reason(m.BizID), Err: errors.New(m.Error), Attempts: 3,
 	}))
 	return tables.Ref{Source: tables.FromConsumer, ID: s.lastID(s.Layout.DeadLetters())}

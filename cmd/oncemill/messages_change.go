@@ -15,7 +15,7 @@ import (
 	"github.com/oncemill/oncemill/internal/tables"
 )
 
-// change is replay or discard.
+// change is replay, discard, run or park.
 type change struct {
 	verb, past string
 	// question takes the number of messages.
@@ -29,6 +29,7 @@ type change struct {
 
 type changeFlags struct {
 	consent
+	kind   messageKind
 	filter tables.Filter
 	all    bool
 }
@@ -41,6 +42,8 @@ type changeResult struct {
 	// Gone counts those that were applied or removed meanwhile.
 	Gone   int64           `json:"gone"`
 	Failed []changeFailure `json:"failed"`
+	// Skipped counts the waiting messages that were left to take their turn.
+	Skipped int64 `json:"skipped,omitempty"`
 }
 
 type changeFailure struct {
@@ -54,63 +57,18 @@ const (
 	maxFailures = 10
 )
 
-func (a *app) deadReplayCommand() *cobra.Command {
-	var asNew bool
-	cmd := a.changeCommand(func() change {
-		c := change{
-			verb: "replay", past: "Replayed", question: "Replay %s?", action: kept.Replay,
-			next: "A relay must be running to send them. A dead letter stays listed until its consumer has applied it.",
-		}
-		if asNew {
-			c.question, c.final, c.action = "Apply %s as new, in addition to what was applied under the same id?", true, kept.ReplayAsNew
-		}
-		return c
-	}, &cobra.Command{
-		Use:   "replay",
-		Short: "Send messages again, through the outbox",
-		Long: `Hand messages to the relay, which must be running.
-
-A dead letter goes to its topic again, addressed to the consumer that parked it.
-That consumer applies it once, however often it is replayed, and then removes the
-letter. A parked outbox row gets all its attempts back.
-
-A mismatch is a message whose id was already applied with other content. If it is
-a different operation, --as-new applies it as one. A letter with no usable id can
-be applied twice, so its replay must be confirmed.`,
-		Example: `  oncemill dead replay d12
-  oncemill dead replay d13 --as-new
-  oncemill dead replay --consumer deduct-stock --error timeout --dry-run
-  oncemill dead replay --all --yes`,
-	})
-	cmd.Flags().BoolVar(&asNew, "as-new", false, "apply a mismatch as an operation of its own")
-	return cmd
-}
-
-func (a *app) deadDiscardCommand() *cobra.Command {
-	return a.changeCommand(func() change {
-		return change{verb: "discard", past: "Discarded", question: "Discard %s for good?", final: true, action: kept.Discard}
-	}, &cobra.Command{
-		Use:   "discard",
-		Short: "Delete messages without applying them",
-		Long: `Delete messages for good. Discarding a parked outbox row lets the later messages
-of its key go on without it. A dead letter's replay that is on its way is skipped.`,
-		Example: `  oncemill dead discard d12 o7
-  oncemill dead discard --topic test-orders --yes`,
-	})
-}
-
-func (a *app) changeCommand(fromFlags func() change, cmd *cobra.Command) *cobra.Command {
-	var o changeFlags
+func (a *app) changeCommand(k messageKind, fromFlags func() change, cmd *cobra.Command) *cobra.Command {
+	o := changeFlags{kind: k}
 	cmd.Use += " {REF... | FILTER... | --all}"
-	cmd.ValidArgsFunction = a.completeRefs
-	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return a.changeDead(ctx, fromFlags(), o, args) })
-	addFilterFlags(cmd, &o.filter)
-	cmd.Flags().BoolVar(&o.all, "all", false, "every dead letter and parked row")
+	cmd.ValidArgsFunction = a.completeRefs(k)
+	cmd.RunE = a.action(func(ctx context.Context, args []string) error { return a.changeMessages(ctx, fromFlags(), o, args) })
+	k.addFilterFlags(cmd, &o.filter)
+	cmd.Flags().BoolVar(&o.all, "all", false, "every "+k.noun)
 	o.addFlags(cmd)
 	return cmd
 }
 
-func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []string) error {
+func (a *app) changeMessages(ctx context.Context, c change, o changeFlags, args []string) error {
 	named, err := o.named(args)
 	if err != nil {
 		return err
@@ -131,7 +89,7 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 	result := changeResult{Action: c.verb, DryRun: o.dryRun, Matched: refs, Failed: []changeFailure{}}
 	count := display.Count(int64(len(refs)), "message")
 	writePreview := func(w io.Writer) {
-		writeParked(w, preview)
+		o.kind.write(w, preview)
 		if more := len(refs) - len(preview); more > 0 {
 			fmt.Fprintf(w, "and %s more\n", display.Number(int64(more)))
 		}
@@ -150,23 +108,23 @@ func (a *app) changeDead(ctx context.Context, c change, o changeFlags, args []st
 			return err
 		}
 	}
-	a.applyChange(ctx, kept.Of(e), c, chosen, &result)
+	a.applyChange(ctx, kept.Of(e), c.verb, chosen, kept.Bulk{Action: c.action, SkipOutOfTurn: len(named) == 0}, &result)
 	return a.reportChange(c, result)
 }
 
 // named parses the REFs, and sees that exactly one way of choosing was used.
 func (o changeFlags) named(args []string) (refs []tables.Ref, _ error) {
 	ways := 0
-	for _, used := range [...]bool{len(args) > 0, o.filter != tables.Filter{}, o.all} {
+	for _, used := range [...]bool{len(args) > 0, o.filter != tables.Filter{Source: o.kind.source}, o.all} {
 		if used {
 			ways++
 		}
 	}
 	if ways != 1 {
-		return nil, usagef("choose the messages in one way: by REFs such as d12, by filters such as --biz-id, or with --all")
+		return nil, usagef("choose the messages in one way: by REFs such as %s, by filters such as --biz-id, or with --all", o.kind.example)
 	}
 	for _, arg := range args {
-		ref, err := parseRef(arg)
+		ref, err := o.kind.parseRef(arg)
 		if err != nil {
 			return nil, err
 		}
@@ -201,11 +159,12 @@ func choose(ctx context.Context, e *engine.Engine, named []tables.Ref, filter ta
 	return chosen, preview, nil
 }
 
-func (a *app) applyChange(ctx context.Context, messages kept.Messages, c change, chosen kept.Selection, result *changeResult) {
-	advance, done := a.progress(c.verb, int64(len(chosen.Refs)))
+func (a *app) applyChange(ctx context.Context, messages kept.Messages, verb string, chosen kept.Selection, bulk kept.Bulk, result *changeResult) {
+	advance, done := a.progress(verb, int64(len(chosen.Refs)))
 	defer done()
-	r := messages.DoAll(ctx, chosen, kept.Bulk{Action: c.action, MaxFailures: maxFailures, Progress: func(tables.Ref, error) { advance(1) }})
-	result.Changed, result.Gone = r.Changed, r.Gone
+	bulk.MaxFailures, bulk.Progress = maxFailures, func(tables.Ref, error) { advance(1) }
+	r := messages.DoAll(ctx, chosen, bulk)
+	result.Changed, result.Gone, result.Skipped = r.Changed, r.Gone, r.Skipped
 	for _, f := range r.Failed {
 		result.Failed = append(result.Failed, changeFailure{f.Ref, display.Text(rewordedError{f.Err}.Error())})
 	}
@@ -217,6 +176,9 @@ func (a *app) reportChange(c change, result changeResult) error {
 		if result.Gone > 0 {
 			fmt.Fprintf(w, "%s had gone meanwhile.\n", display.Count(result.Gone, "message"))
 		}
+		if result.Skipped > 0 {
+			fmt.Fprintf(w, "Passed over %s: running already, behind another, or held by a dead letter.\n", display.Count(result.Skipped, "message"))
+		}
 		for _, f := range result.Failed {
 			fmt.Fprintf(w, "%s failed: %s\n", f.Ref, hanging(f.Error, "  "))
 		}
@@ -224,7 +186,7 @@ func (a *app) reportChange(c change, result changeResult) error {
 	if result.Changed > 0 && c.next != "" {
 		a.note("%s", c.next)
 	}
-	if left := int64(len(result.Matched)) - result.Changed - result.Gone; left > 0 {
+	if left := int64(len(result.Matched)) - result.Changed - result.Gone - result.Skipped; left > 0 {
 		return fmt.Errorf("the %s is unfinished, with %s left", c.verb, display.Count(left, "message"))
 	}
 	return err

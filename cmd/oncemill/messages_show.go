@@ -15,23 +15,22 @@ import (
 // shownPayloadBytes keeps a large payload from flooding the terminal.
 const shownPayloadBytes = 16 << 10
 
-func (a *app) deadShowCommand() *cobra.Command {
+func (a *app) showCommand(k messageKind) *cobra.Command {
 	var payloadOnly bool
 	cmd := &cobra.Command{
-		Use:   "show REF",
-		Short: "Show one message with its error, metadata and payload",
-		Example: `  oncemill dead show d12
-  oncemill dead show d12 --payload > order.bin`,
+		Use:               "show REF",
+		Short:             "Show one message with its error, metadata and payload",
+		Example:           fmt.Sprintf("  oncemill %s show %s\n  oncemill %[1]s show %[2]s --payload > order.bin", k.command, k.example),
 		Args:              oneArgument("REF"),
-		ValidArgsFunction: a.completeRefs,
-		RunE:              a.action(func(ctx context.Context, args []string) error { return a.showDead(ctx, args[0], payloadOnly) }),
+		ValidArgsFunction: a.completeRefs(k),
+		RunE:              a.action(func(ctx context.Context, args []string) error { return a.showMessage(ctx, k, args[0], payloadOnly) }),
 	}
 	cmd.Flags().BoolVar(&payloadOnly, "payload", false, "write only the whole payload: its exact bytes, or escaped on a terminal")
 	return cmd
 }
 
-func (a *app) showDead(ctx context.Context, name string, payloadOnly bool) error {
-	ref, err := parseRef(name)
+func (a *app) showMessage(ctx context.Context, k messageKind, name string, payloadOnly bool) error {
+	ref, err := k.parseRef(name)
 	if err != nil {
 		return err
 	}
@@ -49,6 +48,9 @@ func (a *app) showDead(ctx context.Context, name string, payloadOnly bool) error
 	m, err := view.Get(ctx, ref, size)
 	if err != nil {
 		return rewordedError{err}
+	}
+	if payloadOnly && m.Wait != nil && m.Letter.ID != 0 {
+		return fmt.Errorf("%s has no payload of its own: run oncemill dead show %s --payload", m.Ref, m.Letter)
 	}
 	return a.print(m, func(w io.Writer) {
 		switch {
@@ -72,14 +74,31 @@ func writeMessage(w io.Writer, m inspect.Message) {
 	if m.ExecuteTime != 0 {
 		field("executeTime", m.ExecuteTime)
 	}
-	if m.Ref.Source == tables.FromConsumer {
+	if m.Ref.Source != tables.FromOutbox {
 		field("consumer", m.Consumer)
+	}
+	if m.Ref.Source == tables.FromConsumer {
 		field("reason", m.Reason)
 	}
 	field("message", m.MessageID)
 	field("topic", m.Topic)
 	field("attempts", m.Attempts)
-	field("parked", inspect.Stamp(m.ParkedAt)+" UTC")
+	if m.Wait == nil {
+		field("parked", inspect.Stamp(m.ParkedAt)+" UTC")
+	} else {
+		field("failures", m.Failures)
+		field("since", inspect.Stamp(m.Since)+" UTC")
+		if !m.NextTry.IsZero() {
+			field("next try", inspect.Stamp(m.NextTry)+" UTC")
+		}
+		if m.Behind.ID != 0 {
+			field("behind", fmt.Sprintf("%s, bizId %s", m.Behind, m.BehindBizID))
+		}
+		if m.Letter.ID != 0 {
+			fmt.Fprintf(w, "The message itself is a dead letter: run oncemill dead show %s\n", m.Letter)
+			return
+		}
+	}
 
 	fmt.Fprintf(w, "error\n%s%s\nmetadata\n", indent, hanging(m.Error, indent))
 	for _, h := range m.Metadata {

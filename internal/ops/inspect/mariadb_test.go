@@ -1,0 +1,5 @@
+package inspect_test
+
+import "github.com/oncemill/oncemill/internal/testkit/testdb"
+
+func init() { testdb.AlsoOnMariaDB() }
