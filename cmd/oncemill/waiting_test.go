@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,9 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters/memory"
 	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/testkit/pipeline"
 	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -182,4 +187,48 @@ func TestReadingGoesOnWithoutRightsOnTheNewerTables(t *testing.T) {
 		assert.Equal(t, []any{"dead"}, trace.each("events", "state"))
 		assert.Equal(t, []any{"waiting messages", "leases"}, trace["unread"])
 	}, testdb.Postgres, testdb.MySQL)
+}
+
+func TestAnOperatorRunsParksAndReplaysBesideALiveConsumer(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		c, p := on(t, db), pipeline.New(t, db, "memory://", memory.Driver(), nil)
+		guard, err := middleware.NewGuard(p.Store, middleware.Config{})
+		require.NoError(t, err)
+		guard.Install(p.Router)
+		topic, sub := p.Topic()
+		var mended atomic.Bool
+		p.Router.AddConsumerHandler("stock", topic, sub, func(msg *message.Message) error {
+			if string(msg.Payload) == "bad" && !mended.Load() {
+				return oncemill.RetryAfter(errors.New("no such warehouse"), time.Hour)
+			}
+			return db.Effect(msg.Context(), msg.Metadata.Get(oncemill.MetadataBizID))
+		})
+		// No relay runs, so a replay can only come from the table.
+		ended := make(chan error, 1)
+		go func() { ended <- p.Router.Run(t.Context()) }()
+		t.Cleanup(func() { assert.NoError(t, <-ended) })
+		for _, order := range [][3]string{{"a", "A-1", "bad"}, {"a", "A-2", "good"}, {"b", "B-1", "bad"}, {"b", "B-2", "good"}} {
+			msg := pipeline.Order(t.Context(), order[1], order[2])
+			msg.Metadata.Set(oncemill.MetadataKey, order[0])
+			require.NoError(t, p.Broker.Publisher().Publish(topic, msg))
+		}
+		await := func(what string, waiting, applied, dead int) {
+			testdb.Await(t, what, func() bool {
+				return db.Count("waiting_message") == waiting && db.Count("ledger") == applied && db.Count("dead_letter") == dead
+			})
+		}
+		await("all four wait", 4, 0, 0)
+		assert.Regexp(t, "(?s)retrying w.*no such warehouse", c.ok("trace", "A-1"))
+		assert.Contains(t, c.ok("trace", "A-2"), "behind bizId A-1")
+
+		c.ok("waiting", "park", "--biz-id", "A-1", "--yes")
+		await("the parked message's key moves on", 2, 1, 1)
+		mended.Store(true)
+		c.ok("waiting", "run", "--all", "--yes")
+		await("the other key runs", 0, 3, 1)
+		c.ok("dead", "replay", "d1")
+		await("the letter is applied", 0, 4, 0)
+		assert.Len(t, db.Ledger(), 4)
+	})
 }

@@ -25,7 +25,9 @@ func newLeaseReport(db *database.DB) *LeaseReport {
 		            ELSE 'lease-expired' END
 		FROM {{table}} WHERE biz_id = ? AND expires_at > {{now}} LIMIT ?`)
 	t.sql.held = render(`
-		SELECT consumer, count(*) FROM {{table}} WHERE done = 0 AND held_until > {{now}} GROUP BY consumer`)
+		SELECT consumer, count(*)
+		FROM (SELECT consumer, done, held_until FROM {{table}} ORDER BY expires_at DESC LIMIT ?) latest
+		WHERE done = 0 AND held_until > {{now}} GROUP BY consumer`)
 	t.sql.abandoned = render(`
 		SELECT consumer, biz_id FROM {{table}} l
 		WHERE done = 0 AND held_until BETWEEN {{nowPlus}} AND {{nowPlus}} AND expires_at > {{now}}
@@ -60,7 +62,12 @@ func (t *LeaseReport) Trace(ctx context.Context, bizID string, limit int) ([]Lea
 	return rows, err
 }
 
-// Held counts, by consumer, the leases whose handler is running.
+// HeldWindow is how many rows [LeaseReport.Held] looks at.
+const HeldWindow = 20_000
+
+// Held counts, by consumer, the leases whose handler is running, among the [HeldWindow] rows
+// that expire last. A held lease was renewed lately, so it expires after the finished ones,
+// however many there are. Only rows with a longer retention can push it out of the window.
 func (t *LeaseReport) Held(ctx context.Context) (map[string]int64, error) {
 	counts := map[string]int64{}
 	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
@@ -69,7 +76,7 @@ func (t *LeaseReport) Held(ctx context.Context) (map[string]int64, error) {
 		err := scan(dbconn.Text(&consumer), &n)
 		counts[consumer] = n
 		return err
-	}, t.sql.held)
+	}, t.sql.held, HeldWindow)
 	return counts, err
 }
 

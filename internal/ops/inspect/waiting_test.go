@@ -102,3 +102,16 @@ func TestASlowReadOfTheLeasesIsLeftOut(t *testing.T) {
 	assert.EqualValues(t, 1, waits.Messages)
 	assert.Equal(t, []string{"leases"}, waits.Unread)
 }
+
+func TestAHeldLeaseIsCountedBesideMoreFinishedOnesThanAreRead(t *testing.T) {
+	t.Parallel()
+	db := testdb.New(t, testdb.SQLite)
+	s := seed.New(t, db, store.Config{})
+	s.Leased(seed.Message{Consumer: "pay", BizID: "held"}, time.Hour)
+	db.MustExec(`WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+		INSERT INTO effect_lease (entry_key, consumer, biz_type, biz_id, execute_time, holder, fence, done, held_until, expires_at)
+		SELECT CAST(i AS BLOB), consumer, biz_type, CAST(i AS BLOB), 0, 1, fence, 1, held_until, expires_at - i FROM n, effect_lease`, 2*tables.HeldWindow)
+	waits, err := inspect.Of(s.Engine).Waits(t.Context())
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, waits.LeasesHeld)
+}
