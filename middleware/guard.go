@@ -20,6 +20,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire/identity"
@@ -40,6 +41,12 @@ type Config struct {
 	// needs an entry from its new name to its old one. Outside a router the
 	// handler's name is "".
 	Consumers map[string]string
+	// NewConsumers declares that these consumer names are not renames. A new name is
+	// otherwise refused if an earlier consumer of its service and topic is missing.
+	NewConsumers []string
+	// Service owns the guard's consumer names, which are refused to any other service.
+	// The default is the path of the main package.
+	Service string
 	// Compare returns the part of a message that must be equal in its repeats, by
 	// default the whole payload. Set it where honest repeats differ, for example in
 	// a timestamp. The event type is always compared. It must not change the message.
@@ -108,7 +115,10 @@ func NewGuard(st *store.Store, cfg Config) (*Guard, error) {
 }
 
 func (c Config) forStack() stack.Config {
-	return stack.Config{MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, HoldKeys: c.HoldKeys}
+	return stack.Config{
+		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, HoldKeys: c.HoldKeys,
+		Registry: consumers.Config{Service: c.Service, New: c.NewConsumers},
+	}
 }
 
 func (c Config) validate() error {

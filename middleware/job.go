@@ -28,7 +28,7 @@ func newJob(m *stack.Message) *job {
 		d.Offset = -1
 	}
 	j := &job{Message: m}
-	j.claim = engine.Claim{Unverified: m.Unverified, Record: engine.Record{
+	j.claim = engine.Claim{Unverified: m.Unverified, Fence: m.Fence, Record: engine.Record{
 		Key: m.Key, Fingerprint: m.Content.Fingerprint, Matches: j.matches,
 		MessageID: stack.Clip(m.Msg.UUID), Topic: stack.Clip(m.Topic), Partition: stack.Clip(d.Partition), Offset: d.Offset,
 	}}

@@ -31,6 +31,9 @@ import (
 // ErrRefused is in the error of a handler that may not run under its name.
 var ErrRefused = errors.New("the handler is not started")
 
+// ErrClosed is for a member that was closed before it had joined.
+var ErrClosed = fmt.Errorf("%w: the handler has stopped", oncemill.ErrUnavailable)
+
 // refusalLasts keeps the messages in flight from each asking the database.
 const refusalLasts = 200 * time.Millisecond
 
@@ -47,12 +50,20 @@ func (m *Member) Join(ctx context.Context) error {
 	case m.view.Load() != nil:
 		return nil
 	case m.closed:
-		return backoff.Unavailable(errors.New("the handler has stopped"))
+		return ErrClosed
 	case m.refusal != nil && time.Since(m.refusedAt) < refusalLasts:
 		return m.refusal
 	}
 	err := m.join(ctx)
 	if errors.Is(err, ErrRefused) {
+		// The missing consumer is often just slower to subscribe, which is no cause for alarm.
+		if m.refusal == nil {
+			m.firstRefusedAt = time.Now()
+		}
+		if !m.logged && (!IsProbableRename(err) || time.Since(m.firstRefusedAt) > Trust) {
+			m.logged = true
+			m.registry.engine.Logger().ErrorContext(ctx, "handler is refused, and its messages stay with the broker", "consumer", m.Name, "error", err)
+		}
 		m.refusal, m.refusedAt = refusal{err}, time.Now()
 		return m.refusal
 	} else if err != nil {
@@ -71,7 +82,7 @@ func (r refusal) Unwrap() []error { return []error{r.error, oncemill.ErrUnavaila
 func (m *Member) JoinAtStart(ctx context.Context) error {
 	for deadline := time.Now().Add(Trust); ; {
 		err := m.Join(ctx)
-		if _, rename := errors.AsType[renameError](err); !rename || time.Now().After(deadline) || !backoff.Sleep(ctx, refusalLasts) {
+		if !IsProbableRename(err) || time.Now().After(deadline) || !backoff.Sleep(ctx, refusalLasts) {
 			return err
 		}
 	}
@@ -169,8 +180,12 @@ func (m *Member) inThisProcess(other tables.Consumer) bool {
 	if running.has(r.engine, other.Name) || slices.ContainsFunc(r.joined(), func(o *Member) bool { return o.Name == other.Name }) {
 		return true
 	}
-	if m.RouterConsumers != nil && slices.Contains(m.RouterConsumers(), other.Name) {
-		return true
+	if m.RouterConsumers != nil {
+		// A handler that another guard has pinned is listed under its own name.
+		names := m.RouterConsumers()
+		if slices.Contains(names, other.Name) || (other.Handler != m.HandlerName && other.Handler != m.Name && slices.Contains(names, other.Handler)) {
+			return true
+		}
 	}
 	if m.Groups == nil || other.Group == "" {
 		return false
@@ -272,6 +287,12 @@ func namesOf(rows []tables.Consumer) []string {
 		names[i] = rows[i].Name
 	}
 	return names
+}
+
+// IsProbableRename reports whether a refusal is for a missing consumer, which may yet turn up.
+func IsProbableRename(err error) bool {
+	_, is := errors.AsType[renameError](err)
+	return is
 }
 
 type renameError struct {

@@ -46,8 +46,10 @@ type Member struct {
 	joining sync.Mutex
 	closed  bool
 	// refusal is the last answer, which stands for refusalLasts from refusedAt.
-	refusal   error
-	refusedAt time.Time
+	refusal                   error
+	refusedAt, firstRefusedAt time.Time
+	// logged is set once a refusal has been logged.
+	logged bool
 	// firstSeen holds the heartbeat that each missing consumer had when it was first missed.
 	firstSeen map[string]time.Time
 }
@@ -82,8 +84,10 @@ func (s standing) stopped() bool { return s.paused || s.receiving || s.mergedInt
 // view is a member's standing, as read by a statement that was sent at asked. It never changes.
 type view struct {
 	standing
-	asked  time.Time
-	member *Member
+	asked time.Time
+	// unmergedSince is a time after which no merge has brought the consumer waiting rows.
+	unmergedSince time.Time
+	member        *Member
 }
 
 // since goes by both of Go's clocks, because the monotonic one stops while a machine is suspended.
@@ -99,9 +103,14 @@ func (r *Registry) NewMember(h Handler) *Member {
 
 func (m *Member) see(ctx context.Context, now standing, asked time.Time) {
 	var before standing
-	if old := m.view.Swap(&view{now, asked, m}); old != nil {
-		before = old.standing
+	v := &view{standing: now, asked: asked, unmergedSince: time.Now(), member: m}
+	if old := m.view.Load(); old != nil {
+		// A merge's first step lasts longer than Trust, so only a longer gap can hide one.
+		if before = old.standing; !before.receiving && since(old.asked) < Trust {
+			v.unmergedSince = old.unmergedSince
+		}
 	}
+	m.view.Store(v)
 	switch log := m.registry.engine.Logger(); {
 	case now == before:
 	case now.mergedInto != "":
@@ -121,11 +130,17 @@ func (m *Member) Stopped() bool {
 	return v == nil || v.stopped()
 }
 
-// Wait joins if need be, and returns once the handler may start a message. It normally
-// makes no round trip. Every error wraps [oncemill.ErrUnavailable], as no message is to blame.
-func (m *Member) Wait(ctx context.Context) error {
-	_, err := m.wait(ctx)
-	return err
+// UnmergedSince returns a time after which no merge has brought the consumer waiting rows.
+// What was read of the waiting table before then may be out of date. The member must have joined.
+func (m *Member) UnmergedSince() time.Time { return m.view.Load().unmergedSince }
+
+// EnterNow is [Member.Enter] for the usual case, in which there is nothing to wait for or
+// to ask the database. Otherwise it returns nil.
+func (m *Member) EnterNow() engine.Fence {
+	if v := m.view.Load(); v != nil && v.standing == (standing{}) && since(v.asked) <= Trust/2 {
+		return v
+	}
+	return nil
 }
 
 func (m *Member) wait(ctx context.Context) (*view, error) {
@@ -148,8 +163,9 @@ func (m *Member) wait(ctx context.Context) (*view, error) {
 	}
 }
 
-// Enter is [Member.Wait] for one try at key. The try must pass the fence after it has claimed
-// the key or taken its lease, and before it runs the handler.
+// Enter comes before each try at key. It joins if need be, and waits while the consumer is
+// stopped. The try must pass the fence after it has claimed the key or taken its lease, and
+// before it runs the handler. Every error wraps [oncemill.ErrUnavailable].
 func (m *Member) Enter(ctx context.Context, key oncemill.Key) (engine.Fence, error) {
 	v, err := m.wait(ctx)
 	if err == nil && v.adoptFrom != "" {
@@ -161,30 +177,29 @@ func (m *Member) Enter(ctx context.Context, key oncemill.Key) (engine.Fence, err
 	return v, nil
 }
 
-var (
-	errMergeBegan = fmt.Errorf("%w: a merge of the consumer began during this try", oncemill.ErrUnavailable)
-	errSlowClaim  = fmt.Errorf("%w: the claim took so long that a merge of the consumer may have begun", oncemill.ErrUnavailable)
-)
+// ErrFenced is for a try that began before its consumer was paused or merged, or too long
+// ago to tell. It is no failure of the message or of the database: enter again.
+var ErrFenced = fmt.Errorf("%w: the consumer may have been paused or merged since the try began", oncemill.ErrUnavailable)
 
 // Check makes a view an [engine.Fence] for the tries that entered under it. If it returns
 // nil, then any merge that those tries did not know of will find their claims.
 func (v *view) Check(ctx context.Context, tx dbconn.Querier, began time.Time) error {
 	now, err := v.member.standingNow(ctx, tx, began)
-	if err == nil && (now.mergedInto != "" || now.receiving || (now.adoptFrom != "" && now.adoptFrom != v.adoptFrom)) {
-		return errMergeBegan
+	if err == nil && (now.stopped() || (now.adoptFrom != "" && now.adoptFrom != v.adoptFrom)) {
+		return ErrFenced
 	}
 	return err
 }
 
 // standingNow returns a standing that was true less than Trust ago. tx may be nil.
 func (m *Member) standingNow(ctx context.Context, tx dbconn.Querier, began time.Time) (standing, error) {
-	if v := m.view.Load(); since(v.asked) < Trust {
+	if v := m.view.Load(); v != nil && since(v.asked) < Trust {
 		return v.standing, nil
 	}
 	// The pool may have no other connection, so this reads in the transaction. Its snapshot
 	// may be as old as the transaction itself.
 	if since(began) >= Trust {
-		return standing{}, errSlowClaim
+		return standing{}, ErrFenced
 	}
 	rows, err := m.registry.table.NamedOrInMerge(ctx, tx, m.Name)
 	return standingOf(m.Name, rows), backoff.Unavailable(err)
@@ -193,12 +208,9 @@ func (m *Member) standingNow(ctx context.Context, tx dbconn.Querier, began time.
 // CheckStored is called between storing a waiting row or a letter, and the ack. It fails if a
 // merge may have passed before the row was stored, so that the broker keeps the message.
 func (m *Member) CheckStored(ctx context.Context) error {
-	if m.view.Load() == nil {
-		return nil
-	}
 	now, err := m.standingNow(ctx, nil, time.Now())
 	if err == nil && now.mergedInto != "" {
-		return errMergeBegan
+		return ErrFenced
 	}
 	return err
 }

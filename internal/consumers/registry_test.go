@@ -59,11 +59,15 @@ func TestAPauseIsNoticedWithoutAPoller(t *testing.T) {
 		c := newCluster(t, db, 1)
 		p := c.start(1, plain)
 		m, other := p.join(handler("h", "g")), p.join(handler("other", "g2"))
-		_, err := consumers.SetPaused(t.Context(), c.operator, "h", true)
+		queued, err := m.Enter(t.Context(), keyOf("h", "1"))
+		require.NoError(t, err)
+		_, err = consumers.SetPaused(t.Context(), c.operator, "h", true)
 		require.NoError(t, err)
 		testdb.Await(t, "a message of the other handler has refreshed the view", func() bool {
-			return other.Wait(t.Context()) == nil && m.Stopped()
+			_, err := other.Enter(t.Context(), keyOf("other", "1"))
+			return err == nil && m.Stopped()
 		})
+		require.ErrorIs(t, p.try(t.Context(), keyOf("h", "1"), queued, nil).Err, consumers.ErrFenced, "it was only waiting for a connection")
 		assert.True(t, c.start(1, plain).join(handler("h", "g")).Stopped(), "a pause lasts through a restart")
 
 		ended, cancel := context.WithCancel(t.Context())

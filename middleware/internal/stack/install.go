@@ -17,6 +17,7 @@ import (
 // It starts each consumer before its first message, and gives one that reads from a
 // foreign subscriber a way back in.
 func (s *Stack) Decorate(router *message.Router) message.SubscriberDecorator {
+	s.registry.expectRouter(router)
 	return func(sub message.Subscriber) (message.Subscriber, error) {
 		return &subscriber{Subscriber: sub, stack: s, router: router}, nil
 	}
@@ -25,6 +26,7 @@ func (s *Stack) Decorate(router *message.Router) message.SubscriberDecorator {
 // Bind does the same for one handler that brings its own stack, and wraps that handler's
 // subscriber. Guards on the router pass its messages through: see [IsBound].
 func (s *Stack) Bind(router *message.Router, handler string, sub message.Subscriber) message.Subscriber {
+	s.registry.expectRouter(router)
 	return &subscriber{Subscriber: sub, stack: s, router: router, handler: handler}
 }
 
@@ -61,7 +63,7 @@ const (
 )
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	s.stack.noteRouter(s.router) // the router holds its lock, so its handlers do not change
+	s.stack.registry.noteRouter(ctx, s.router)
 	p := &pump{topic: topic, out: make(chan *message.Message)}
 	if s.handler != "" {
 		ctx = context.WithValue(ctx, boundTo{s.handler, topic}, true)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire/identity"
@@ -30,9 +31,14 @@ type Message struct {
 	// Unverified is an [engine.Claim]'s, carried from try to try. While it has tokens the
 	// message stays in memory, because a waiting row would forget them.
 	Unverified []int64
+	// Fence must be passed between claiming the key, or taking its lease, and running the
+	// handler. If it fails, Try must return its error.
+	Fence engine.Fence
 
 	// arrival is nil if the message has no way back into its subscription.
 	arrival *subscription.Arrival
+	// member is set once the message has been admitted.
+	member *consumers.Member
 	// due is set if the message came from the waiting table.
 	due *dueRow
 	// taken is set once the transaction of [Stack.Take] has committed.

@@ -35,7 +35,11 @@ func (r *retrier) keyState(hash int64) (tables.KeyState, error) {
 	if m.due != nil {
 		return tables.KeyFree, nil // the poller has checked
 	}
-	empty, askAgain := c.knownEmpty(m.arrival.OwnedSince)
+	since := m.arrival.OwnedSince
+	if unmerged := m.member.UnmergedSince(); unmerged.After(since) {
+		since = unmerged // a merge stores rows as an earlier owner does
+	}
+	empty, askAgain := c.knownEmpty(since)
 	if askAgain {
 		r.poller.surveyNow()
 	}

@@ -49,6 +49,9 @@ func (s *Stack) park(c *consumer, m *Message, outcome engine.Outcome, cause erro
 		if discarded = errors.Is(err, tables.ErrNotFound); discarded {
 			return nil
 		}
+		if err == nil {
+			err = c.checkStored(m.Ctx)
+		}
 		if err == nil && s.cfg.HoldKeys && m.arrival != nil {
 			err = s.holdKey(c, m, letter.LetterKey)
 		}

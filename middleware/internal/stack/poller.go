@@ -114,7 +114,6 @@ func (p *poller) detach(c *consumer, sub *subscription.Subscription) {
 	}
 	if consumerEnds {
 		c.breaker.reset()
-		p.stack.leaveRegistry(c)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
@@ -65,12 +66,12 @@ func (r *retrier) pass(msg *message.Message) error {
 		return r.delay(identifyErr)
 	}
 	r.consumer = r.consumerNamed(m.Key.Consumer)
-	leave, err := r.admit(r.consumer, m, true)
+	err := r.admit(r.consumer, m, true)
 	if err != nil {
 		return r.delay(err)
 	}
 	outcome := engine.Failed
-	defer func() { leave(outcome == engine.Applied) }()
+	defer func() { m.leave(outcome == engine.Applied) }()
 
 	switch {
 	case identifyErr != nil:
@@ -157,6 +158,9 @@ func (r *retrier) fail(outcome engine.Outcome, cause error) error {
 	if outcome.Partial() {
 		return r.park(c, m, outcome, cause, r.retry.Attempts+1)
 	}
+	if errors.Is(cause, consumers.ErrFenced) {
+		return r.delay(cause)
+	}
 	unavailable := errors.Is(cause, oncemill.ErrUnavailable)
 	if m.Ctx.Err() != nil || (unavailable && closing(m)) {
 		return cause
@@ -219,8 +223,8 @@ func (r *retrier) delay(err error) error {
 func (s *Stack) persist(m *Message, complaint string, write func() error) error {
 	for failures := 1; ; failures++ {
 		err := write()
-		if err == nil {
-			return nil
+		if err == nil || errors.Is(err, consumers.ErrFenced) {
+			return err
 		}
 		if m.Ctx.Err() == nil {
 			s.engine.Logger().ErrorContext(m.Ctx, complaint, m.Attrs("error", err)...)
@@ -240,15 +244,15 @@ func (s *Stack) TryOnce(msg *message.Message, a Applier, failMismatch bool) erro
 		return err
 	}
 	c := s.consumerNamed(m.Key.Consumer)
-	leave, err := s.admit(c, m, false)
-	if err != nil {
-		return backoff.Unavailable(err)
-	}
-	outcome := engine.Failed
-	defer func() { leave(outcome == engine.Applied) }()
-
 	m.Alone = m.Letter != nil
-	outcome, err = a.Try(m)
+	var outcome engine.Outcome
+	for fenced := true; fenced; fenced = errors.Is(err, consumers.ErrFenced) {
+		if err := s.admit(c, m, false); err != nil {
+			return backoff.Unavailable(err)
+		}
+		outcome, err = a.Try(m)
+	}
+	m.leave(outcome == engine.Applied)
 	outcome, err = s.resolveLetter(m, outcome, err)
 	mismatch := errors.Is(err, kept.ErrMismatch)
 	if !outcome.Partial() && !mismatch {

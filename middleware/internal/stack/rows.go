@@ -70,6 +70,9 @@ func (m *Message) newRow(retry tables.Retry) tables.WaitingRow {
 
 func (s *Stack) addRow(ctx context.Context, c *consumer, row tables.WaitingRow) error {
 	err := c.whileAdding(func() error { return s.kept.SetAside(ctx, row) })
+	if err == nil {
+		err = c.checkStored(ctx)
+	}
 	if err == nil && !row.Retry.Behind {
 		s.poller.expect(c, row.Retry.Pause)
 	}

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
@@ -34,6 +35,7 @@ type Applier interface {
 // Config has the settings that both guards pass on from their users. Zero is each one's default.
 type Config struct {
 	Identifier *Identifier
+	Registry   consumers.Config
 
 	MaxAttempts            int
 	MinBackoff, MaxBackoff time.Duration
@@ -52,7 +54,7 @@ func (c Config) Validate() error {
 	if c.MaxBackoff != 0 && c.MinBackoff > c.MaxBackoff {
 		return errors.New("MinBackoff is longer than MaxBackoff")
 	}
-	return nil
+	return c.Registry.Validate()
 }
 
 // Stack serves all the handlers of one guard. It is safe for concurrent use.
@@ -77,7 +79,7 @@ func New(e *engine.Engine, cfg Config) *Stack {
 	s.durable, s.inMemory = schedules(cfg)
 	s.registry.init(s)
 	s.poller.stack = s
-	s.crashes.engine, s.crashes.service = e, s.registry.service()
+	s.crashes.engine, s.crashes.service = e, s.registry.Service()
 	return s
 }
 
