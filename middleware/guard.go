@@ -165,7 +165,7 @@ func (g *Guard) Install(router *message.Router) {
 // of oncemill's adapters. Behind any other subscriber, retries stay in memory.
 func (g *Guard) Stack(h message.HandlerFunc) message.HandlerFunc {
 	gh := g.newHandler(h, g.cfg.Timeout)
-	return unlessBound(h, func(msg *message.Message) error { return g.stack.Run(msg, gh) })
+	return stack.UnlessBound(h, func(msg *message.Message) error { return g.stack.Run(msg, gh) })
 }
 
 // Middleware is the guard alone, for a router or for one handler. An error or
@@ -178,7 +178,7 @@ func (g *Guard) Stack(h message.HandlerFunc) message.HandlerFunc {
 // work, a second run would pass for a duplicate.
 func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	gh := g.newHandler(h, 0)
-	return unlessBound(h, func(msg *message.Message) error { return g.stack.TryOnce(msg, gh, g.cfg.ParkMismatches) })
+	return stack.UnlessBound(h, func(msg *message.Message) error { return g.stack.TryOnce(msg, gh, g.cfg.ParkMismatches) })
 }
 
 // ShouldPoison reports whether an error from [Guard.Middleware] may be the
@@ -186,15 +186,4 @@ func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
 // PoisonQueueWithFilter.
 func ShouldPoison(err error) bool {
 	return !errors.Is(err, oncemill.ErrUnavailable) && !errors.Is(err, context.Canceled)
-}
-
-// unlessBound passes on the messages of a handler that has its own stack, as a batch
-// handler does, so that router-level middleware does not guard them twice.
-func unlessBound(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
-	return func(msg *message.Message) ([]*message.Message, error) {
-		if stack.IsBound(msg.Context()) {
-			return h(msg)
-		}
-		return nil, guarded(msg)
-	}
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/middleware/internal/stack"
@@ -23,15 +22,8 @@ type job struct {
 }
 
 func newJob(m *stack.Message) *job {
-	d, ok := oncemill.DeliveryFrom(m.Ctx)
-	if !ok {
-		d.Offset = -1
-	}
-	j := &job{Message: m}
-	j.claim = engine.Claim{Unverified: m.Unverified, Fence: m.Fence, Record: engine.Record{
-		Key: m.Key, Fingerprint: m.Content.Fingerprint, Matches: j.matches,
-		MessageID: stack.Clip(m.Msg.UUID), Topic: stack.Clip(m.Topic), Partition: stack.Clip(d.Partition), Offset: d.Offset,
-	}}
+	j := &job{Message: m, claim: engine.Claim{Unverified: m.Unverified, Fence: m.Fence, Record: m.Record()}}
+	j.claim.Record.Matches = j.matches
 	return j
 }
 

@@ -25,7 +25,7 @@ type Holdings struct {
 		anyWaiting, countWaiting, chooseWaiting, moveWaiting     string
 		anyLetter, countLetters, chooseLetters, moveLetters      string
 		anyLease, countLeases, leasePage, lockLease, removeLease string
-		copyLease, passOnDone                                    string
+		copyLease, passOnDone, passOnAnswer                      string
 	}
 }
 
@@ -66,15 +66,16 @@ func newHoldings(db *database.DB) *Holdings {
 	h.sql.anyLease, h.sql.countLeases = render(anyRow), render(count)
 	h.sql.leasePage = render(`SELECT entry_key, consumer, biz_type, biz_id, execute_time FROM {{table}} WHERE entry_key > ? ORDER BY entry_key LIMIT ?`)
 	h.sql.lockLease = render(`
-		SELECT done = 1, held_until > {{now}}, expires_at <= {{now}}, fence, fingerprint, COALESCE(first_key, entry_key), {{millis "expires_at"}}
+		SELECT done = 1, held_until > {{now}}, expires_at <= {{now}}, fence, fingerprint, answer, COALESCE(first_key, entry_key), {{millis "expires_at"}}
 		FROM {{table}} WHERE entry_key = ? {{if ne dialect "sqlite"}} FOR UPDATE {{end}}`)
 	h.sql.copyLease = render(`
 		INSERT INTO {{table}} (entry_key, consumer, biz_type, biz_id, execute_time, holder, fence, done, fingerprint, first_key, held_until, expires_at)
 		VALUES (?, ?, ?, ?, ?, 0, ?, 0, NULL, ?, {{now}}, {{fromMillis}})
 		{{onConflict "entry_key"}} expires_at = {{table}}.expires_at`)
 	h.sql.passOnDone = render(`
-		UPDATE {{table}} SET done = 1, fingerprint = ?, expires_at = {{fromMillis}}
+		UPDATE {{table}} SET done = 1, answer = NULL, fingerprint = ?, expires_at = {{fromMillis}}
 		WHERE entry_key = ? AND (done = 0 OR expires_at <= {{now}})`)
+	h.sql.passOnAnswer = render(`UPDATE {{table}} SET answer = ?, fingerprint = ? WHERE entry_key = ? AND done = 0 AND answer IS NULL`)
 	h.sql.removeLease = render(`{{deleteByEntryKey}} WHERE entry_key = ?`)
 	return h
 }
@@ -297,16 +298,17 @@ func (h *Holdings) LeasePage(ctx context.Context, m Move, after []byte) (keys []
 //
 // A key that is done under either name is done afterwards. One that is not yet done keeps its
 // first entry key in first_key, from which the provider's idempotency key goes on being derived.
+// It also keeps its effect's answer.
 func (h *Holdings) MoveLease(ctx context.Context, tx dbconn.Querier, key oncemill.Key, into string) (held bool, err error) {
 	var found, done, expired bool
 	var fence, expiresAt int64
-	var fingerprint, firstKey []byte
+	var fingerprint, answer, firstKey []byte
 	source := wire.Digest(key)
 	key.Consumer = into
 	target := wire.Digest(key)
 	err = h.db.Query(ctx, tx, func(scan dbconn.Scan) error {
 		found = true
-		return scan(&done, &held, &expired, &fence, &fingerprint, &firstKey, &expiresAt)
+		return scan(&done, &held, &expired, &fence, &fingerprint, &answer, &firstKey, &expiresAt)
 	}, h.sql.lockLease, source[:])
 	if held = held && !done; err != nil || !found || held {
 		return held, err
@@ -317,6 +319,9 @@ func (h *Holdings) MoveLease(ctx context.Context, tx dbconn.Querier, key oncemil
 	}
 	if err == nil && !expired && done {
 		_, err = h.db.Exec(ctx, tx, h.sql.passOnDone, dialect.NotNull(fingerprint), expiresAt, target[:])
+	}
+	if err == nil && !expired && len(answer) > 0 {
+		_, err = h.db.Exec(ctx, tx, h.sql.passOnAnswer, answer, fingerprint, target[:])
 	}
 	if err == nil {
 		_, err = h.db.Exec(ctx, tx, h.sql.removeLease, source[:])

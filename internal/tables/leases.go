@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 // effect, and then the mark that the effect is done.
 type Leases struct {
 	db  *database.DB
-	sql struct{ find, insert, takeOver, renew, finish, release string }
+	sql struct{ find, insert, takeOver, renew, keepAnswer, finish, release string }
 }
 
 // Lease is one row.
@@ -21,8 +22,11 @@ type Lease struct {
 	// Free is set if the row has expired, or its lease has run out before it was done.
 	Free, Done    bool
 	Holder, Fence int64
-	// Fingerprint is stored when the key is marked done.
+	// Fingerprint is stored when the key is marked done, or gets an answer.
 	Fingerprint []byte
+	// Answer is what the effect returned, while the second step has yet to commit.
+	// It is nil if there is none, and empty if the effect returned nothing.
+	Answer []byte
 	// FirstKey is set if a merge of consumers has moved the row. It is the entry key that the row first had.
 	FirstKey []byte
 }
@@ -42,7 +46,7 @@ func (t LeaseTerms) keptMillis() int64 { return (t.TTL + t.Retention).Millisecon
 func newLeases(db *database.DB) *Leases {
 	l, render := &Leases{db: db}, renderer(db, db.Layout().Leases())
 	l.sql.find = render(`
-		SELECT (expires_at <= {{now}} OR (done = 0 AND held_until <= {{now}})), done = 1, holder, fence, fingerprint, first_key
+		SELECT (expires_at <= {{now}} OR (done = 0 AND held_until <= {{now}})), done = 1, holder, fence, fingerprint, first_key, answer
 		FROM {{table}} WHERE entry_key = ?`)
 	// A new row's fence starts at the clock, so it is above those of a row that expired
 	// and was removed. The assignment changes nothing: a row that is there stays as it is.
@@ -50,11 +54,17 @@ func newLeases(db *database.DB) *Leases {
 		INSERT INTO {{table}} (entry_key, consumer, biz_type, biz_id, execute_time, holder, fence, done, held_until, expires_at)
 		VALUES (?, ?, ?, ?, ?, ?, {{millis now}}, 0, {{nowPlus}}, {{nowPlus}})
 		{{onConflict "entry_key"}} expires_at = {{table}}.expires_at`)
+	// An answer passes to the next holder, unless the row has expired. MySQL makes the
+	// assignments in order, so answer must come before expires_at.
 	l.sql.takeOver = render(`
-		UPDATE {{table}} SET holder = ?, fence = fence + 1, done = 0, held_until = {{nowPlus}}, expires_at = {{nowPlus}}
+		UPDATE {{table}} SET answer = CASE WHEN expires_at > {{now}} THEN answer END,
+			holder = ?, fence = fence + 1, done = 0, held_until = {{nowPlus}}, expires_at = {{nowPlus}}
 		WHERE entry_key = ? AND (expires_at <= {{now}} OR (done = 0 AND held_until <= {{now}}))`)
 	l.sql.renew = render(`UPDATE {{table}} SET held_until = {{nowPlus}}, expires_at = {{nowPlus}} WHERE entry_key = ? AND holder = ? AND done = 0`)
-	l.sql.finish = render(`UPDATE {{table}} SET done = 1, fingerprint = ?, expires_at = {{nowPlus}} WHERE entry_key = ? AND holder = ?`)
+	l.sql.keepAnswer = render(`
+		UPDATE {{table}} SET answer = ?, fingerprint = ?, held_until = {{nowPlus}}, expires_at = {{nowPlus}}
+		WHERE entry_key = ? AND holder = ? AND done = 0`)
+	l.sql.finish = render(`UPDATE {{table}} SET done = 1, answer = NULL, fingerprint = ?, expires_at = {{nowPlus}} WHERE entry_key = ? AND holder = ?`)
 	l.sql.release = render(`UPDATE {{table}} SET holder = 0, held_until = {{now}} WHERE entry_key = ? AND holder = ? AND done = 0`)
 	return l
 }
@@ -67,7 +77,8 @@ func (l *Leases) NewSweeper() *Sweeper { return newSweeper(l.db, l.db.Layout().L
 func (l *Leases) Find(ctx context.Context, entryKey []byte) (row *Lease, err error) {
 	err = l.db.QueryConfirmed(ctx, func(scan dbconn.Scan) (bool, error) {
 		row = &Lease{}
-		err := scan(&row.Free, &row.Done, &row.Holder, &row.Fence, &row.Fingerprint, &row.FirstKey)
+		err := scan(&row.Free, &row.Done, &row.Holder, &row.Fence, &row.Fingerprint, &row.FirstKey, &row.Answer)
+		row.Answer = bytes.TrimPrefix(row.Answer, []byte(answerMark))
 		return row.Done && !row.Free, err
 	}, l.sql.find, entryKey)
 	return row, err
@@ -89,6 +100,21 @@ func (l *Leases) TakeOver(ctx context.Context, t LeaseTerms) error {
 // Renew extends a lease, or reports false if another holder has taken the row.
 func (l *Leases) Renew(ctx context.Context, t LeaseTerms) (bool, error) {
 	n, err := l.db.Write(ctx, l.sql.renew, t.ttlMillis(), t.keptMillis(), t.EntryKey, t.Holder)
+	return n == 1, err
+}
+
+// answerMark goes before each stored answer, because drivers differ in whether they tell an empty value from NULL.
+const answerMark = "="
+
+// KeepAnswer stores what the effect returned and renews the lease, or reports false if another holder has taken the row.
+func (l *Leases) KeepAnswer(ctx context.Context, t LeaseTerms, fingerprint, answer []byte) (bool, error) {
+	n, err := l.db.Write(ctx, l.sql.keepAnswer, append([]byte(answerMark), answer...), fingerprint, t.ttlMillis(), t.keptMillis(), t.EntryKey, t.Holder)
+	return n == 1, err
+}
+
+// FinishIn is [Leases.Finish] in a transaction. Until that ends, nobody can take the row over.
+func (l *Leases) FinishIn(ctx context.Context, tx dbconn.Querier, t LeaseTerms, fingerprint []byte) (bool, error) {
+	n, err := l.db.Exec(ctx, tx, l.sql.finish, fingerprint, t.Retention.Milliseconds(), t.EntryKey, t.Holder)
 	return n == 1, err
 }
 

@@ -2,12 +2,16 @@ package lease
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
+	"github.com/oncemill/oncemill/middleware/internal/stack"
 	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
@@ -27,20 +31,29 @@ type activeLease struct {
 	expiry       *time.Timer
 	stopRenewing context.CancelFunc
 	stopped      chan struct{}
-	// made is set once the handler has succeeded.
-	made bool
+	// keep is set if close must not release the lease: the key is done, or else the
+	// effect is made and nothing says so yet.
+	keep bool
 }
 
-// acquire returns no lease for a key that is done. Otherwise close must follow.
-func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*activeLease, leasing.State, error) {
-	giveUp := time.Now().Add(g.cfg.Wait)
-	for try := 1; ; try++ {
-		request := leasing.Request{
-			Key: j.Key, Digest: digest, Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention,
-			Fingerprint: j.content.Fingerprint, Matches: func(first []byte) bool { return j.content.Matches(first, false) },
-		}
-		asked := time.Now()
-		limited, cancel := context.WithTimeout(ctx, max(request.TTL, grace))
+// request returns a request for the message's key, with a new holder.
+func (g *Guard) request(m *stack.Message) leasing.Request {
+	digest := wire.Digest(m.Key)
+	return leasing.Request{
+		Key: m.Key, Digest: digest[:], Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention,
+		Fingerprint: m.Content.Fingerprint, Matches: func(first []byte) bool { return m.Content.Matches(first, false) },
+	}
+}
+
+// acquire returns no lease for a key that is done. Otherwise close must follow. It waits
+// for another holder until giveUp, or until the message's subscription begins to close.
+func (g *Guard) acquire(m *stack.Message, giveUp time.Time) (*activeLease, leasing.State, error) {
+	waiting, stop := subscription.UntilClosing(m.Ctx)
+	defer stop()
+	for try := 1; waiting.Err() == nil; try++ {
+		request, asked := g.request(m), time.Now()
+		// A shutdown lets this finish, since a lease that was granted unseen would last its whole TTL.
+		limited, cancel := context.WithTimeout(m.Ctx, max(request.TTL, grace))
 		state, grant, err := g.backend.Acquire(limited, request)
 		cancel()
 		switch {
@@ -50,15 +63,27 @@ func (g *Guard) acquire(ctx context.Context, j *job, digest []byte) (*activeLeas
 			return nil, state, nil
 		case state == leasing.Acquired:
 			l := &activeLease{backend: g.backend, request: request, grant: grant}
-			l.start(ctx, asked)
+			l.start(m.Ctx, asked)
 			return l, state, nil
 		case !asked.Before(giveUp):
 			return nil, state, ErrHeld
-		case !backoff.Sleep(ctx, min(backoff.Delay(try, 5*time.Millisecond, time.Second), time.Until(giveUp))):
-			return nil, state, fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
+		case !backoff.Sleep(waiting, min(backoff.Delay(try, 5*time.Millisecond, time.Second), time.Until(giveUp))):
+			return nil, state, fmt.Errorf("%w: %w", ErrHeld, waiting.Err())
 		}
 	}
+	return nil, leasing.Busy, backoff.Unavailable(fmt.Errorf("lease: acquire: %w", waiting.Err()))
 }
+
+// public returns what the handler is told of the lease.
+func (l *activeLease) public() Lease {
+	digest := l.request.Digest
+	if first := l.grant.FirstDigest; len(first) == len(digest) {
+		digest = first
+	}
+	return Lease{Key: providerKey(digest), Fence: l.grant.Fence}
+}
+
+func providerKey(digest []byte) string { return hex.EncodeToString(digest[:16]) }
 
 func (l *activeLease) start(ctx context.Context, asked time.Time) {
 	l.ctx, l.lose = context.WithCancelCause(ctx)
@@ -101,19 +126,27 @@ func (l *activeLease) renew(ctx context.Context, asked time.Time) {
 	}
 }
 
-// finish marks the key done. Giving up would repeat the effect, so it tries for
-// as long as the message's context lasts, and for the grace period after that.
+// finish marks the key done.
 func (l *activeLease) finish(ctx context.Context) error {
-	l.made = true
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	return l.noteEffect(ctx, l.backend.Finish)
+}
+
+// keepAnswer stores the effect's answer. Any later holder starts from that, so the lease may then be released.
+func (l *activeLease) keepAnswer(ctx context.Context, backend leasing.Transactional, answer []byte) error {
+	err := l.noteEffect(ctx, func(ctx context.Context, r leasing.Request) (bool, error) { return backend.KeepAnswer(ctx, r, answer) })
+	l.keep = err != nil
+	return err
+}
+
+// noteEffect makes a write which says that the effect is made. Giving up would repeat the
+// effect, so it tries for as long as ctx lasts, and for the grace period after that.
+func (l *activeLease) noteEffect(ctx context.Context, write func(context.Context, leasing.Request) (ours bool, err error)) error {
+	l.keep = true
+	patient, cancel := backoff.Outlast(ctx, grace)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		backoff.Sleep(patient, grace)
-		cancel()
-	})()
 	for try := 1; ; try++ {
 		limited, cancel := context.WithTimeout(patient, max(l.request.TTL/3, grace))
-		ours, err := l.backend.Finish(limited, l.request)
+		ours, err := write(limited, l.request)
 		cancel()
 		switch {
 		case err == nil && ours:
@@ -128,13 +161,13 @@ func (l *activeLease) finish(ctx context.Context) error {
 	}
 }
 
-// close stops the renewals, and releases the lease if the handler failed.
+// close stops the renewals, and releases the lease unless it is to be kept.
 func (l *activeLease) close() {
 	l.stopRenewing()
 	<-l.stopped
 	l.expiry.Stop()
 	l.lose(context.Canceled)
-	if l.made {
+	if l.keep {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), grace)

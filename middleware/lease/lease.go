@@ -8,6 +8,9 @@
 // The effect and the mark cannot be one step, so a crash between them repeats
 // the effect. Pass [Lease.Key] to the provider as its idempotency key, and it
 // can drop that repeat.
+//
+// [Guard.AddHandler] is the usual way to use it: it adds retries that wait in the
+// database, dead letters, and a second step that commits with the mark.
 package lease
 
 import (
@@ -21,10 +24,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/middleware"
+	"github.com/oncemill/oncemill/middleware/internal/stack"
 	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 	"github.com/oncemill/oncemill/store"
 )
@@ -41,8 +46,8 @@ var (
 // Backend is where leases are kept: [SQL], or Redis through package redislease.
 type Backend leasing.Handle
 
-// SQL keeps leases and mismatches in st, and uses its logger and observer. Expired entries are
-// removed as new ones are added.
+// SQL keeps leases, waiting messages and dead letters in st, and uses its logger and observer.
+// Expired leases are removed as new ones are added.
 func SQL(st *store.Store) Backend {
 	if st == nil {
 		return Backend{}
@@ -59,6 +64,9 @@ type Config struct {
 	Compare func(msg *message.Message) ([]byte, error)
 	// Consumers pins consumer names by handler name, as in [middleware.Config].
 	Consumers map[string]string
+	// NewConsumers and Service are for the consumer registry, as in [middleware.Config].
+	NewConsumers []string
+	Service      string
 
 	// TTL is how long a lease lasts without a renewal, and so how long the key of
 	// a dead process waits. It is renewed every third of that. The default is 30s,
@@ -68,20 +76,29 @@ type Config struct {
 	// The default is the TTL.
 	Wait time.Duration
 	// Timeout is how long a handler may run before its context is cancelled. The
-	// lease is renewed until it returns. The default is 30s.
+	// lease is renewed until it returns. A second step gets as long again. The default is 30s.
 	Timeout time.Duration
 	// Retention is how long a key stays done. A later repeat runs again. The default
 	// is 90 days in SQL and 24 hours in Redis, and the least is 1s.
 	Retention time.Duration
+
+	// MaxAttempts, MinBackoff, MaxBackoff and HoldKeys say what follows a failure under
+	// [Guard.AddHandler] and [Guard.Stack], as in [middleware.Config]. By default a message
+	// is tried 40 times in about a day.
+	MaxAttempts            int
+	MinBackoff, MaxBackoff time.Duration
+	HoldKeys               bool
 }
 
 // Guard runs one copy of each message at a time, until one succeeds. One guard
 // serves any number of handlers, and is safe for concurrent use.
 type Guard struct {
-	backend   leasing.Parts
-	cfg       Config
-	consumers identity.Consumers
-	warner    identity.Warner
+	backend    leasing.Parts
+	cfg        Config
+	identifier *stack.Identifier
+	// stack is nil if the backend has no store.
+	stack *stack.Stack
+	turns turns
 }
 
 // NewGuard returns a guard that keeps its leases in b.
@@ -90,22 +107,43 @@ func NewGuard(b Backend, cfg Config) (*Guard, error) {
 	if g.backend.Backend == nil {
 		return nil, errors.New("lease: no backend: pass lease.SQL with a store, or the result of redislease.New")
 	}
-	if err := errors.Join(cfg.validate(), g.consumers.Pin(cfg.Consumers)); err != nil {
+	if err := cmp.Or(cfg.validate(), g.checkRights()); err != nil {
 		return nil, fmt.Errorf("lease: %w", err)
-	}
-	if st := g.backend.Store; st != nil {
-		if err := st.Allows(schema.Leasing); err != nil {
-			return nil, fmt.Errorf("lease: %w", err)
-		}
 	}
 	if cfg.ID == nil {
 		cfg.ID = middleware.DefaultID()
 	}
-	cfg.Consumers = maps.Clone(cfg.Consumers)
 	cfg.TTL, cfg.Timeout = cmp.Or(cfg.TTL, 30*time.Second), cmp.Or(cfg.Timeout, 30*time.Second)
 	cfg.Wait, cfg.Retention = cmp.Or(cfg.Wait, cfg.TTL), cmp.Or(cfg.Retention, g.backend.Retention)
 	g.cfg = cfg
+	g.identifier = &stack.Identifier{
+		Extract: cfg.ID, Compare: cfg.Compare, Pins: maps.Clone(cfg.Consumers),
+		Names: new(identity.Consumers), Logger: g.backend.Logger, CheckWiring: g.checkWiring,
+	}
+	if e := g.backend.Store; e != nil {
+		g.identifier.Names, g.identifier.Store = e.Consumers(), e.ID()
+		around := cfg.forStack()
+		around.Identifier = g.identifier
+		g.stack = stack.New(e, around)
+	}
 	return g, nil
+}
+
+func (g *Guard) checkRights() error {
+	if _, inStore := g.backend.Backend.(leasing.Transactional); inStore {
+		return g.backend.Store.Allows(schema.Leasing)
+	}
+	if g.backend.Store != nil {
+		return g.backend.Store.Allows(schema.Keeping)
+	}
+	return nil
+}
+
+func (c Config) forStack() stack.Config {
+	return stack.Config{
+		MaxAttempts: c.MaxAttempts, MinBackoff: c.MinBackoff, MaxBackoff: c.MaxBackoff, HoldKeys: c.HoldKeys,
+		Registry: consumers.Config{Service: c.Service, New: c.NewConsumers, Leased: true},
+	}
 }
 
 // longest keeps sums of durations from overflowing.
@@ -119,7 +157,8 @@ func (c Config) validate() error {
 		return nil
 	}
 	return errors.Join(within("TTL", c.TTL, 100*time.Millisecond), within("Wait", c.Wait, 0),
-		within("Timeout", c.Timeout, 0), within("Retention", c.Retention, time.Second))
+		within("Timeout", c.Timeout, 0), within("Retention", c.Retention, time.Second),
+		c.forStack().Validate(), new(identity.Consumers).Pin(c.Consumers))
 }
 
 // Lease is what a handler holds while it runs.

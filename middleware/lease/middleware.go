@@ -1,104 +1,147 @@
 package lease
 
+// This file has the three ways to put a handler under a lease. handler.go has the try that they share.
+
 import (
-	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
-	"github.com/oncemill/oncemill/internal/wire"
-	"github.com/oncemill/oncemill/internal/wire/identity"
+	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/ops/kept"
+	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire/subscription"
+	"github.com/oncemill/oncemill/middleware/internal/stack"
 	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
 )
 
-// Middleware guards a handler that returns no messages. The handler returns nil
-// to say that its effect is made. An error, a nack or a panic releases the lease,
-// so that the next copy runs.
-//
-// A done key that comes again with other content is kept as a dead letter in SQL,
-// and is a permanent [oncemill.ErrPayloadMismatch] in Redis.
-//
-// It neither retries nor parks a failure. Add Watermill's PoisonQueue with
-// middleware.ShouldPoison, Retry and Recoverer before it, in that order.
-func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
-	return func(msg *message.Message) ([]*message.Message, error) {
-		j, err := g.identify(msg)
-		if err != nil || j.Foreign {
-			return nil, err
-		}
-		if gone, err := g.discarded(j); gone || err != nil {
-			return nil, err
-		}
-		return nil, g.process(j, h)
-	}
-}
+var (
+	errNoStore = errors.New("lease: AddHandler and Stack keep failing messages in a database: set redislease.Config.Store, or use Middleware")
+	errTwice   = errors.New("lease: the handler has two lease guards, and the second would wait for the first")
+	errInTx    = errors.New("lease: the lease runs inside a transaction of its own store, and could wait for it forever: " +
+		"give a handler the guard or a lease, not both. On a router that has the guard, add it with the lease guard's AddHandler")
+	errPublishes = errors.New("lease: the router would publish the handler's messages after the key is done, and could lose them: " +
+		"use AddConsumerHandler and publish inside the handler, or publish to the outbox in a second step")
+)
 
-func (g *Guard) process(j *job, h message.HandlerFunc) error {
-	ctx := j.msg.Context()
-	digest := wire.Digest(j.Key)
-	stable := hex.EncodeToString(digest[:16])
-	if outer, _ := From(ctx); outer.Key == stable {
-		return backoff.Unavailable(errTwice)
-	}
-	active, state, err := g.acquire(ctx, j, digest[:])
+// AddHandler adds a leased handler to router, with all of [Guard.Stack]. Guards that are
+// installed on the router leave it alone. Its waiting messages and replays run from the
+// start, behind any Watermill subscriber.
+//
+// effect makes the outside call, and returns the provider's answer. then is the second step,
+// and may be nil. It runs in the transaction that marks the key done, so it can use store.Tx
+// and the outbox as a guarded handler does. The answer, of up to 1 MiB, is stored before
+// then runs. If then fails, the next try in any process gets that answer, and does not call effect.
+//
+// A second step needs the [SQL] backend.
+func (g *Guard) AddHandler(
+	router *message.Router, name, topic string, sub message.Subscriber,
+	effect func(msg *message.Message) (answer []byte, err error), then func(msg *message.Message, answer []byte) error,
+) (*message.Handler, error) {
+	h := &handler{Guard: g, stacked: true, then: then}
 	switch {
-	case err != nil:
-		return err
-	case state == leasing.Mismatch:
-		return g.keepMismatch(j)
-	case state == leasing.Done:
-		g.backend.Logger.WarnContext(ctx, "duplicate message skipped", j.attrs()...)
-		g.observe(j, oncemill.Event{Kind: oncemill.EventDuplicate})
-		return g.removeLetter(j)
+	case g.stack == nil:
+		return nil, errNoStore
+	case effect == nil:
+		return nil, errors.New("lease: the effect is nil")
+	case then != nil:
+		var inStore bool
+		if h.transactional, inStore = g.backend.Backend.(leasing.Transactional); !inStore {
+			return nil, errors.New("lease: a second step commits with the lease's mark, so it needs the lease.SQL backend")
+		}
+		if err := g.backend.Store.Allows(schema.Guarding); err != nil {
+			return nil, fmt.Errorf("lease: a second step runs under the guard: %w", err)
+		}
 	}
-	defer active.close() // also on a panic
+	h.effect = func(msg *message.Message) (r result) {
+		r.answer, r.err = effect(msg)
+		return r
+	}
+	return router.AddConsumerHandler(name, topic, g.stack.Bind(router, name, sub), func(msg *message.Message) error {
+		return g.stack.Run(msg, h)
+	}), nil
+}
 
-	if active.ctx.Err() != nil { // the backend's answer took longer than the lease lasts
-		return context.Cause(active.ctx)
-	}
-	if first := active.grant.FirstDigest; len(first) == len(digest) {
-		stable = hex.EncodeToString(first[:16])
-	}
-	start := time.Now()
-	outputs, err := g.call(context.WithValue(active.ctx, contextKey{}, Lease{Key: stable, Fence: active.grant.Fence}), j.msg, h)
-	g.observe(j, oncemill.Event{Kind: oncemill.EventHandled, Duration: time.Since(start), Err: err})
-	if err != nil {
-		if errors.Is(context.Cause(active.ctx), ErrLost) {
-			return fmt.Errorf("%w: %w", ErrLost, err)
+// Stack is [Guard.Middleware] with all that it needs around it. It recovers from panics, and
+// a message that fails waits in the database and is parked in the end, as under the
+// transactional guard's Stack. A handler that ignores its timeout is left running with
+// its lease, and is not called again for that key until it has returned.
+//
+// With Redis it needs redislease.Config.Store. Without one it fails every message, and logs why.
+func (g *Guard) Stack(h message.HandlerFunc) message.HandlerFunc {
+	leased := &handler{Guard: g, stacked: true, effect: effectOf(h)}
+	return stack.UnlessBound(h, func(msg *message.Message) error {
+		if g.stack == nil {
+			g.backend.Logger.ErrorContext(msg.Context(), "handler is refused, and its messages stay with the broker", "error", errNoStore)
+			g.slowRedelivery(msg)
+			return backoff.Unavailable(errNoStore)
+		}
+		return g.stack.Run(msg, leased)
+	})
+}
+
+// Middleware is the lease alone, for a handler that returns no messages. The handler
+// returns nil to say that its effect is made. An error, a nack or a panic releases the
+// lease, so that the next copy runs.
+//
+// A done key that comes again with other content is kept as a dead letter. If the backend
+// has no store, it is a permanent [oncemill.ErrPayloadMismatch].
+//
+// Middleware logs a failure, but neither retries nor parks it. Use [Guard.Stack], or add
+// Watermill's PoisonQueue with middleware.ShouldPoison, Retry and Recoverer before it, in that order.
+func (g *Guard) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	leased := &handler{Guard: g, effect: effectOf(h)}
+	return stack.UnlessBound(h, func(msg *message.Message) error {
+		err := errPanicked // unless the try returns
+		defer func() { g.logFailure(msg, err) }()
+		if g.stack != nil {
+			err = g.stack.TryOnce(msg, leased, false)
+		} else {
+			err = g.tryWithoutStore(msg, leased)
 		}
 		return err
-	}
-	if err := active.finish(ctx); err != nil {
-		g.backend.Logger.ErrorContext(ctx, "effect was made but not marked done, and may be repeated", j.attrs("error", err)...)
+	})
+}
+
+func (g *Guard) tryWithoutStore(msg *message.Message, h *handler) error {
+	m, err := g.identifier.Identify(msg)
+	if err != nil || m.Foreign {
 		return err
 	}
-	g.observe(j, oncemill.Event{Kind: oncemill.EventApplied})
-	if len(outputs) > 0 {
-		g.backend.Logger.ErrorContext(ctx, "handler's messages were not published", j.attrs("error", errPublishes)...)
-		return oncemill.Permanent(errPublishes)
+	if _, err = h.Try(m); errors.Is(err, kept.ErrMismatch) {
+		g.backend.Logger.ErrorContext(m.Ctx, "key is done with other content, and the message will come again until a poison queue takes it", m.Attrs()...)
+		g.slowRedelivery(msg)
 	}
-	return g.removeLetter(j)
+	return err
 }
 
-// call gives the handler a copy, so that an early Ack reaches no broker.
-func (g *Guard) call(ctx context.Context, msg *message.Message, h message.HandlerFunc) ([]*message.Message, error) {
-	ctx, cancel := context.WithTimeout(ctx, g.cfg.Timeout)
+// logFailure is for a failure that leaves the guard. A poison queue outside would ack it without a word.
+func (g *Guard) logFailure(msg *message.Message, err error) {
+	ctx := msg.Context()
+	if err == nil || ctx.Err() != nil || (errors.Is(err, context.Canceled) && subscription.IsClosing(ctx)) {
+		return
+	}
+	m, _ := g.identifier.Identify(msg) // for as much of the key as there is
+	g.backend.Logger.WarnContext(ctx, "leased message failed, and is left to the middleware outside the lease", m.Attrs("error", string(tables.ErrorText(err)))...)
+}
+
+// slowRedelivery pauses before the nack of a message that will fail in the same way again.
+func (g *Guard) slowRedelivery(msg *message.Message) {
+	ctx, cancel := subscription.UntilClosing(msg.Context())
 	defer cancel()
-	own := wire.CopyForHandler(msg)
-	own.SetContext(identity.UnderLease(ctx))
-	outputs, err := h(own)
-	return outputs, cmp.Or(err, wire.Nacked(own))
+	backoff.Sleep(ctx, min(time.Second, g.cfg.Wait))
 }
 
-func (g *Guard) observe(j *job, e oncemill.Event) {
-	if g.backend.Observer != nil {
-		e.Key, e.TransportID, e.Topic, e.Message, e.Count = j.Key, j.Transport, j.topic, j.msg, 1
-		g.backend.Observer(j.msg.Context(), e)
+func (g *Guard) checkWiring(ctx context.Context) error {
+	if e := g.backend.Store; e != nil && e.RefuseNesting(ctx) != nil {
+		return errInTx
 	}
+	if message.PublishTopicFromCtx(ctx) != "" {
+		return errPublishes
+	}
+	return nil
 }

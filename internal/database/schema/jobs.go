@@ -48,6 +48,8 @@ var (
 	Leasing    = Job{"the lease guard", func(l Layout) []need {
 		return l.confirming(append([]need{{l.Leases(), everything}}, l.parking()...)...)
 	}}
+	// Keeping is part of Guarding and of Leasing, so Jobs leaves it out.
+	Keeping = Job{"a guard whose leases are in Redis", func(l Layout) []need { return l.confirming(l.parking()...) }}
 	Issuing = Job{"the token issuer", func(l Layout) []need { return []need{{l.Tokens(), addsAndDeletes}} }}
 
 	// Jobs lists those that a service may choose to run.

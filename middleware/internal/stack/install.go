@@ -24,7 +24,7 @@ func (s *Stack) Decorate(router *message.Router) message.SubscriberDecorator {
 }
 
 // Bind does the same for one handler that brings its own stack, and wraps that handler's
-// subscriber. Guards on the router pass its messages through: see [IsBound].
+// subscriber. Guards on the router pass its messages through: see [UnlessBound].
 func (s *Stack) Bind(router *message.Router, handler string, sub message.Subscriber) message.Subscriber {
 	s.registry.expectRouter(router)
 	return &subscriber{Subscriber: sub, stack: s, router: router, handler: handler}
@@ -34,9 +34,16 @@ func (s *Stack) Bind(router *message.Router, handler string, sub message.Subscri
 // Its name and topic alone would also fit a plain handler on another router.
 type boundTo struct{ handler, topic string }
 
-// IsBound reports whether the message in ctx is for a handler that has its own stack.
-func IsBound(ctx context.Context) bool {
-	return ctx.Value(boundTo{message.HandlerNameFromCtx(ctx), message.SubscribeTopicFromCtx(ctx)}) != nil
+// UnlessBound returns guarded as a handler. It passes the messages of a handler that has its
+// own stack straight to h, so that router-level middleware does not guard them twice.
+func UnlessBound(h message.HandlerFunc, guarded message.NoPublishHandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		ctx := msg.Context()
+		if ctx.Value(boundTo{message.HandlerNameFromCtx(ctx), message.SubscribeTopicFromCtx(ctx)}) != nil {
+			return h(msg)
+		}
+		return nil, guarded(msg)
+	}
 }
 
 type subscriber struct {

@@ -129,6 +129,18 @@ func (m *Message) Event(kind oncemill.EventKind, err error) oncemill.Event {
 	return oncemill.Event{Kind: kind, Key: m.Key, TransportID: m.Transport, Topic: m.Topic, Message: m.Msg, Count: 1, Err: err}
 }
 
+// Record returns the record that applying the message claims, without its Matches.
+func (m *Message) Record() engine.Record {
+	d, ok := oncemill.DeliveryFrom(m.Ctx)
+	if !ok {
+		d.Offset = -1
+	}
+	return engine.Record{
+		Key: m.Key, Fingerprint: m.Content.Fingerprint,
+		MessageID: Clip(m.Msg.UUID), Topic: Clip(m.Topic), Partition: Clip(d.Partition), Offset: d.Offset,
+	}
+}
+
 // Recovering turns a panic in f into an error with its stack.
 func Recovering(f func() error) (err error) {
 	defer func() {

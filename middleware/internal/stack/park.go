@@ -119,6 +119,19 @@ func (s *Stack) Take(ctx context.Context, tx *engine.Tx, m *Message) (err error)
 	return err
 }
 
+// CheckLetter returns [ErrGone] for the replay of a letter that has been discarded. It is for a
+// guard whose work begins outside a transaction, and so before [Stack.Take] could tell.
+func (s *Stack) CheckLetter(m *Message) error {
+	if m.Letter == nil {
+		return nil
+	}
+	_, found, err := s.engine.Tables().DeadLetters.Find(m.Ctx, m.Letter)
+	if err == nil && !found {
+		return ErrGone
+	}
+	return backoff.Unavailable(err)
+}
+
 // resolveLetter finishes a try that has left the message nothing to do, but may have left its letter.
 func (s *Stack) resolveLetter(m *Message, outcome engine.Outcome, err error) (engine.Outcome, error) {
 	switch {

@@ -18,8 +18,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/middleware/lease"
 	"github.com/oncemill/oncemill/middleware/lease/internal/leasing"
+	"github.com/oncemill/oncemill/store"
 )
 
 // Config configures [New]. The zero value is ready to use.
@@ -31,6 +33,9 @@ type Config struct {
 	Logger *slog.Logger
 	// Observer receives the events of the guards on this backend.
 	Observer oncemill.Observer
+	// Store keeps the waiting messages and dead letters, which [lease.Guard.Stack] and
+	// [lease.Guard.AddHandler] need. It brings its own logger and observer, so leave those two nil.
+	Store *store.Store
 }
 
 // New returns a backend for [lease.NewGuard]. The caller still owns client.
@@ -38,10 +43,18 @@ func New(client redis.UniversalClient, cfg Config) (lease.Backend, error) {
 	if client == nil {
 		return lease.Backend{}, errors.New("redislease: the client is nil")
 	}
-	return lease.Backend(leasing.Wrap(leasing.Parts{
+	parts := leasing.Parts{
 		Backend:   backend{client, cmp.Or(cfg.Prefix, "oncemill:lease:")},
 		Retention: 24 * time.Hour, Logger: cmp.Or(cfg.Logger, slog.Default()), Observer: cfg.Observer,
-	})), nil
+	}
+	if cfg.Store != nil {
+		if cfg.Logger != nil || cfg.Observer != nil {
+			return lease.Backend{}, errors.New("redislease: with a Store, set the Logger and the Observer in store.Config")
+		}
+		e := engine.Of(cfg.Store)
+		parts.Store, parts.Logger, parts.Observer = e, e.Logger(), e.Observe
+	}
+	return lease.Backend(leasing.Wrap(parts)), nil
 }
 
 type backend struct {
@@ -49,8 +62,10 @@ type backend struct {
 	prefix string
 }
 
+func (b backend) key(r leasing.Request) string { return b.prefix + hex.EncodeToString(r.Digest) }
+
 func (b backend) run(ctx context.Context, script *redis.Script, r leasing.Request) *redis.Cmd {
-	return script.Run(ctx, b.client, []string{b.prefix + hex.EncodeToString(r.Digest)},
+	return script.Run(ctx, b.client, []string{b.key(r)},
 		r.Holder, r.TTL.Milliseconds(), r.Retention.Milliseconds(), r.Fingerprint)
 }
 
@@ -78,4 +93,8 @@ func (b backend) Finish(ctx context.Context, r leasing.Request) (bool, error) {
 
 func (b backend) Release(ctx context.Context, r leasing.Request) error {
 	return b.run(ctx, release, r).Err()
+}
+
+func (b backend) IsDone(ctx context.Context, r leasing.Request) (bool, error) {
+	return b.client.HExists(ctx, b.key(r), "done").Result()
 }

@@ -36,7 +36,7 @@ const (
 	Acquired
 	// Done means that a holder finished the key's work.
 	Done
-	// Mismatch is Done, but for a message with other content.
+	// Mismatch means that the key's effect was made for a message with other content.
 	Mismatch
 )
 
@@ -55,6 +55,8 @@ type Grant struct {
 	// FirstDigest is set if the operation was first tried under another consumer name, which has
 	// since been merged into this one. A provider knows the operation by that digest.
 	FirstDigest []byte
+	// Answer is not nil if an earlier holder has made the effect, and left only the second step.
+	Answer []byte
 }
 
 // Backend keeps leases by its own clock. Each method is atomic, and safe to
@@ -67,6 +69,18 @@ type Backend interface {
 	Finish(ctx context.Context, r Request) (bool, error)
 	// Release frees the key, unless it is done or another's.
 	Release(ctx context.Context, r Request) error
+	// IsDone reports whether the key is done, whatever its content was.
+	IsDone(ctx context.Context, r Request) (bool, error)
+}
+
+// Transactional is a backend whose leases are in the store, as a second step needs.
+type Transactional interface {
+	// KeepAnswer stores what the effect returned, for this holder and later ones. FinishIn is
+	// Finish in a transaction. Both report false if another holder has taken the key since.
+	KeepAnswer(ctx context.Context, r Request, answer []byte) (bool, error)
+	FinishIn(ctx context.Context, tx *engine.Tx, r Request) (bool, error)
+	// Sweep removes expired entries now and then. Finish and Release do that by themselves.
+	Sweep(ctx context.Context)
 }
 
 // Parts is a backend and what comes with it.
@@ -77,7 +91,7 @@ type Parts struct {
 	Logger    *slog.Logger
 	// Observer may be nil.
 	Observer oncemill.Observer
-	// Store is nil for a backend that has no dead letters.
+	// Store keeps waiting messages and dead letters. It may be nil.
 	Store *engine.Engine
 }
 

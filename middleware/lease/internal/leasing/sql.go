@@ -2,7 +2,6 @@ package leasing
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/engine"
@@ -14,19 +13,15 @@ import (
 func SQL(e *engine.Engine) Parts {
 	leases := e.Tables().Leases
 	return Parts{
-		Backend:   &sqlBackend{engine: e, leases: leases, sweeper: leases.NewSweeper()},
+		Backend:   &sqlBackend{leases: leases, sweeper: leases.NewSweeper()},
 		Retention: 90 * 24 * time.Hour, Logger: e.Logger(), Observer: e.Observe, Store: e,
 	}
 }
 
 type sqlBackend struct {
-	engine  *engine.Engine
 	leases  *tables.Leases
 	sweeper *tables.Sweeper
 }
-
-var errInTx = errors.New("the lease runs inside a transaction of its own store, and could wait for it forever: " +
-	"give a handler the guard or a lease, not both")
 
 func terms(r Request) tables.LeaseTerms {
 	return tables.LeaseTerms{EntryKey: r.Digest, Holder: r.Holder, TTL: r.TTL, Retention: r.Retention}
@@ -34,9 +29,6 @@ func terms(r Request) tables.LeaseTerms {
 
 // Acquire reads first, so that repeats and waiting copies write nothing.
 func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, Grant, error) {
-	if b.engine.RefuseNesting(ctx) != nil {
-		return Busy, Grant{}, errInTx
-	}
 	row, err := b.leases.Find(ctx, r.Digest)
 	if err == nil && (row == nil || row.Free) {
 		row, err = b.take(ctx, r, row != nil)
@@ -46,10 +38,12 @@ func (b *sqlBackend) Acquire(ctx context.Context, r Request) (State, Grant, erro
 		return Busy, Grant{}, err
 	case row.Done:
 		return r.Repeat(row.Fingerprint), Grant{}, nil
-	case row.Holder == r.Holder:
-		return Acquired, Grant{Fence: row.Fence, FirstDigest: row.FirstKey}, nil
+	case row.Holder != r.Holder:
+		return Busy, Grant{}, nil
+	case row.Answer != nil && r.Repeat(row.Fingerprint) == Mismatch: // the answer is another message's
+		return Mismatch, Grant{}, b.leases.Release(ctx, terms(r))
 	}
-	return Busy, Grant{}, nil
+	return Acquired, Grant{Fence: row.Fence, FirstDigest: row.FirstKey, Answer: row.Answer}, nil
 }
 
 // take may lose to another holder, so it reads the row again.
@@ -85,3 +79,18 @@ func (b *sqlBackend) Release(ctx context.Context, r Request) error {
 	}
 	return err
 }
+
+func (b *sqlBackend) IsDone(ctx context.Context, r Request) (bool, error) {
+	row, err := b.leases.Find(ctx, r.Digest)
+	return row != nil && row.Done && !row.Free, err
+}
+
+func (b *sqlBackend) KeepAnswer(ctx context.Context, r Request, answer []byte) (bool, error) {
+	return b.leases.KeepAnswer(ctx, terms(r), r.Fingerprint, answer)
+}
+
+func (b *sqlBackend) FinishIn(ctx context.Context, tx *engine.Tx, r Request) (bool, error) {
+	return b.leases.FinishIn(ctx, tx, terms(r), r.Fingerprint)
+}
+
+func (b *sqlBackend) Sweep(ctx context.Context) { b.sweeper.Tick(ctx) }
