@@ -50,6 +50,13 @@ type rig struct {
 // newRig gives cfg short pauses, and the outbox.
 func newRig(t *testing.T, db *testdb.DB, cfg middleware.Config) *rig {
 	t.Helper()
+	cfg.MinBackoff, cfg.MaxBackoff = time.Millisecond, 20*time.Millisecond
+	return newRigWith(t, db, cfg)
+}
+
+// newRigWith gives cfg only the outbox.
+func newRigWith(t *testing.T, db *testdb.DB, cfg middleware.Config) *rig {
+	t.Helper()
 	r := &rig{DB: db, t: t}
 	r.store = db.Store(store.Config{Logger: slog.New(slog.NewTextHandler(r, nil)), Observer: func(_ context.Context, e oncemill.Event) {
 		if r.onEvent != nil {
@@ -62,7 +69,7 @@ func newRig(t *testing.T, db *testdb.DB, cfg middleware.Config) *rig {
 		r.events = append(r.events, e)
 	}})
 	r.box = must(outbox.New(r.store, outbox.Config{}))
-	cfg.Outbox, cfg.MinBackoff, cfg.MaxBackoff = r.box, time.Millisecond, 20*time.Millisecond
+	cfg.Outbox = r.box
 	r.guard = must(middleware.NewGuard(r.store, cfg))
 	r.router = must(message.NewRouter(message.RouterConfig{}, nil))
 	return r

@@ -80,9 +80,9 @@ func TestATimeoutFreesTheKeyOfAHandlerThatIgnoresIt(t *testing.T) {
 		stuck := f.send(order("A"))
 		<-entered
 		f.mustAck(t, order("A"))
-		testdb.Await(t, "the overrun is logged", func() bool { return strings.Contains(r.logged(), "has not returned") })
+		require.True(t, <-stuck, "the guard leaves the handler behind, and its next try finds the copy's record")
+		require.Contains(t, r.logged(), "did not return after its timeout")
 		close(release)
-		require.True(t, <-stuck)
 		require.Equal(t, testdb.Once("A"), r.Ledger())
 	})
 }

@@ -59,12 +59,8 @@ func Start(tb testing.TB, role string, args ...string) (kill func()) {
 // [Reached]. end sends it a signal, and returns how it exited.
 func Launch(tb testing.TB, role string, args ...string) (end func(os.Signal) error) {
 	tb.Helper()
-	self, err := os.Executable()
-	require.NoError(tb, err)
-	cmd := exec.CommandContext(tb.Context(), self, args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role), os.Stderr
-	_, err = cmd.StdinPipe()
-	require.NoError(tb, err)
+	cmd := command(tb, role, args)
+	cmd.Stderr = os.Stderr
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(tb, err)
 	require.NoError(tb, cmd.Start())
@@ -79,4 +75,22 @@ func Launch(tb testing.TB, role string, args ...string) (end func(os.Signal) err
 		require.NoError(tb, cmd.Process.Signal(signal))
 		return cmd.Wait()
 	}
+}
+
+// Run runs the test binary in a role until it ends by itself, and returns what it printed and how it exited.
+func Run(tb testing.TB, role string, args ...string) (output string, err error) {
+	tb.Helper()
+	printed, err := command(tb, role, args).CombinedOutput()
+	return string(printed), err
+}
+
+func command(tb testing.TB, role string, args []string) *exec.Cmd {
+	tb.Helper()
+	self, err := os.Executable()
+	require.NoError(tb, err)
+	cmd := exec.CommandContext(tb.Context(), self, args...)
+	cmd.Env = append(os.Environ(), roleVariable+"="+role)
+	_, err = cmd.StdinPipe()
+	require.NoError(tb, err)
+	return cmd
 }
