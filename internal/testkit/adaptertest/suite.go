@@ -69,6 +69,8 @@ func Run(t *testing.T, target Target) {
 		{"PublishErrors", testPublishErrors},
 		{"Guard/RepeatIsAbsorbed", testRepeatIsAbsorbed},
 		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
+		{"Guard/WaitingKeepsOrderThroughATakeover", testWaitingKeepsOrderThroughATakeover},
+		{"Guard/ReplayNeedsNoRelay", testReplayNeedsNoRelay},
 		{"Relay/TooLargeIsParked", testTooLargeIsParked},
 		{"Relay/TopicWithoutGroupHoldsUpNoOther", testTopicWithoutGroup},
 	}
