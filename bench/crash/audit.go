@@ -5,7 +5,9 @@ package main
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"strings"
 )
 
 // findings are the violations, added up over both ledgers.
@@ -18,8 +20,12 @@ type findings struct {
 	Phantom int64 `json:"phantom"`
 	// Reordered counts the orders applied right after a later one of their account.
 	Reordered int64 `json:"reordered"`
-	// Stuck counts the rows left in the outbox, parked or not, and the dead letters.
+	// Stuck counts the rows left in the outbox, parked or not, and the dead letters that were not planted.
 	Stuck int64 `json:"stuck"`
+	// LeftWaiting counts the rows left in the waiting table.
+	LeftWaiting int64 `json:"left_waiting"`
+	// Unparked counts the orders that should be dead letters, and have none with the right reason.
+	Unparked int64 `json:"unparked"`
 }
 
 // auditLedger takes a condition on the orders that are due an effect. Orders
@@ -46,7 +52,8 @@ const auditLedger = `
 // audit reads only the database, and calls nothing in the library.
 func audit(ctx context.Context, db *sql.DB, n names, ordered bool) (findings, error) {
 	var total findings
-	for s, due := range map[stage]string{payments: "1 = 1", shipments: "ships = 1"} {
+	spared := "NOT EXISTS (SELECT 1 FROM " + n.doomed() + " d WHERE d.order_id = id"
+	for s, due := range map[stage]string{payments: spared + " AND d.stage = 'payments')", shipments: "ships = 1 AND " + spared + ")"} {
 		var f findings
 		query := fmt.Sprintf(auditLedger, n.orders(), n.ledger(s), due)
 		if err := db.QueryRowContext(ctx, query).Scan(&f.Lost, &f.Doubled, &f.Phantom, &f.Reordered); err != nil {
@@ -59,9 +66,42 @@ func audit(ctx context.Context, db *sql.DB, n names, ordered bool) (findings, er
 			total.Reordered += f.Reordered
 		}
 	}
-	var err error
-	total.Stuck, err = count(ctx, db, "SELECT (SELECT COUNT(*) FROM "+n.outbox()+") + (SELECT COUNT(*) FROM "+n.deadLetters()+")")
-	return total, err
+	var errs [3]error
+	var unsent int64
+	total.Stuck, total.Unparked, errs[0] = auditLetters(ctx, db, n)
+	unsent, errs[1] = count(ctx, db, "SELECT COUNT(*) FROM "+n.outbox())
+	total.Stuck += unsent
+	total.LeftWaiting, errs[2] = count(ctx, db, "SELECT COUNT(*) FROM "+n.waiting())
+	return total, errors.Join(errs[:]...)
+}
+
+// auditLetters compares the dead letters with the planted ones. It does so in
+// Go, because each database has its own way to compare bytes with a number.
+func auditLetters(ctx context.Context, db *sql.DB, n names) (extra, missing int64, err error) {
+	type letter struct{ consumer, bizID, reason string }
+	surplus := map[letter]int64{}
+	add := func(query string, sign int64) error {
+		rows, err := db.QueryContext(ctx, query)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			var l letter
+			if err := rows.Scan(&l.consumer, &l.bizID, &l.reason); err != nil {
+				return err
+			}
+			l.bizID = strings.TrimPrefix(l.bizID, shipmentPrefix)
+			surplus[l] += sign
+		}
+		return rows.Err()
+	}
+	err = errors.Join(add("SELECT consumer, biz_id, reason FROM "+n.deadLetters(), 1), add("SELECT stage, order_id, reason FROM "+n.doomed(), -1))
+	for _, count := range surplus {
+		extra += max(count, 0)
+		missing += max(-count, 0)
+	}
+	return extra, missing, err
 }
 
 func count(ctx context.Context, db *sql.DB, query string) (n int64, err error) {

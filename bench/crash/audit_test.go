@@ -79,6 +79,70 @@ func TestEachCountCanFail(t *testing.T) {
 	})
 }
 
+func TestPlantedLettersAreRequiredAndNoOthers(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		n := newNames()
+		st := db.Store(store.Config{TablePrefix: string(n)})
+		require.NoError(t, createTables(t.Context(), db.DB, db.Kind, n))
+		db.MustExec("INSERT INTO " + n.orders() + " VALUES (0,0,1), (1,0,1), (2,0,1)")
+		require.NoError(t, notePlantings(t.Context(), db.DB, n, map[int]planting{
+			0: {defect: failing, stage: payments}, 1: {defect: fatal, stage: shipments}, 2: {defect: flaky, stage: payments},
+		}))
+		expect := func(want findings, why string) {
+			t.Helper()
+			found, err := audit(t.Context(), db.DB, n, true)
+			require.NoError(t, err)
+			assert.Equal(t, want, found, why)
+		}
+		park := func(s stage, uuid string) {
+			guard, err := middleware.NewGuard(st, middleware.Config{Consumers: map[string]string{"": string(s)}})
+			require.NoError(t, err)
+			_, err = guard.Stack(func(*message.Message) ([]*message.Message, error) {
+				return nil, oncemill.Permanent(assert.AnError)
+			})(message.NewMessage(uuid, nil))
+			require.NoError(t, err)
+		}
+
+		expect(findings{Lost: 3, Unparked: 2}, "a flaky order is due both effects, and one doomed at shipping is due its payment")
+		db.MustExec(n.insertEffects(payments, []int{1, 2}))
+		db.MustExec(n.insertEffects(shipments, []int{2}))
+		park(payments, "0")
+		park(shipments, "s1")
+		expect(findings{Stuck: 1, Unparked: 1}, "the fatal order's letter has the wrong reason")
+		db.MustExec("UPDATE "+n.deadLetters()+" SET reason = ? WHERE biz_id = ?", []byte("crashed"), []byte("s1"))
+		expect(findings{}, "all is as planted")
+		park(payments, "1")
+		expect(findings{Stuck: 1}, "the other handler has a letter too")
+		db.MustExec(n.insertEffects(payments, []int{0}))
+		expect(findings{Stuck: 1, Phantom: 1}, "a bad order's write was not rolled back")
+		db.MustExec("INSERT INTO " + n.waiting() + ` (letter_key, letter_id, consumer, biz_type, biz_id, execute_time, key_hash, place, due_at,
+			retry_at, lease_token, attempts, failures, last_error, topic, message_id, metadata, payload, delivery)
+			SELECT letter_key, id, consumer, biz_type, biz_id, 0, 0, 0, 0, 0, 0, 0, 0, last_error, topic, message_id, metadata, payload, payload
+			FROM ` + n.deadLetters())
+		expect(findings{Stuck: 1, Phantom: 1, LeftWaiting: 3}, "rows are left waiting")
+	})
+}
+
+func TestEachLackOfEvidenceIsAMiss(t *testing.T) {
+	t.Parallel()
+	planted := scenario{Flaky: 1, Fatal: 2, Outages: 2}
+	full := evidence{Exits: 2, FlakyWaited: 1, WaitedBehind: 1, BreakerOpened: 2, PeakWaiting: 1}
+	assert.Empty(t, full.missed(planted))
+	assert.Empty(t, evidence{}.missed(scenario{}))
+	for i, weaken := range []func(*evidence){
+		func(e *evidence) { e.Exits-- },
+		func(e *evidence) { e.FlakyWaited-- },
+		func(e *evidence) { e.WaitedBehind-- },
+		func(e *evidence) { e.BreakerOpened-- },
+		func(e *evidence) { e.PeakWaiting-- },
+	} {
+		less := full
+		weaken(&less)
+		assert.Len(t, less.missed(planted), 1, i)
+	}
+}
+
 func TestWorkerThatEndsByItselfIsAViolation(t *testing.T) {
 	t.Parallel()
 	assert.True(t, (&report{Crashes: 1}).violated())

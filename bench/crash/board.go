@@ -18,6 +18,8 @@ type board struct {
 	// These have a bit for each order, set when its first submission, its second
 	// and the first handler's output are about to be acked.
 	paid, repeated, shipped bitmap
+	// firstTries has the Unix time in nanoseconds at which each planted order first ran.
+	firstTries []atomic.Int64
 
 	mapped []byte
 }
@@ -29,6 +31,11 @@ type counters struct {
 	allowance atomic.Int64
 
 	deliveries, commits, rolledBack, cacheHits atomic.Int64
+
+	// outage makes every handler fail.
+	outage atomic.Bool
+	// These become the run's [evidence]. lastSlowed is the slot in which a breaker last opened.
+	failures, flakyWaited, waitedBehind, slowed, resumed, lastSlowed atomic.Int64
 
 	slots [workers]struct {
 		ready   atomic.Bool
@@ -47,9 +54,9 @@ func (b bitmap) set(id int) {
 	}
 }
 
-func mapBoard(file *os.File, orders int) (*board, error) {
-	header, words := int(unsafe.Sizeof(counters{})), (orders+63)/64
-	size := header + 3*words*8
+func mapBoard(file *os.File, p plan) (*board, error) {
+	header, words := int(unsafe.Sizeof(counters{})), (p.Orders+63)/64
+	size := header + (p.planted()+3*words)*8
 	if err := file.Truncate(int64(size)); err != nil {
 		return nil, fmt.Errorf("size the shared counters: %w", err)
 	}
@@ -57,10 +64,11 @@ func mapBoard(file *os.File, orders int) (*board, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map the shared counters: %w", err)
 	}
-	all := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&mapped[header])), 3*words)
+	all := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&mapped[header+p.planted()*8])), 3*words)
 	return &board{
 		counters: (*counters)(unsafe.Pointer(&mapped[0])),
 		paid:     all[:words], repeated: all[words : 2*words], shipped: all[2*words:], mapped: mapped,
+		firstTries: unsafe.Slice((*atomic.Int64)(unsafe.Pointer(&mapped[header])), p.planted()),
 	}, nil
 }
 

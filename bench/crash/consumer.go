@@ -4,8 +4,13 @@ package main
 
 import (
 	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -30,9 +35,14 @@ var stages = []stage{payments, shipments}
 const (
 	groupSize  = 256
 	maxBackoff = time.Second
+	// shipmentPrefix starts the UUID of a message to the second handler.
+	shipmentPrefix = "s"
 )
 
+var errShutDown = errors.New("shut down as asked")
+
 func (w *worker) consume(ctx context.Context) error {
+	w.plantings = w.Plan.plantings()
 	broker, err := w.openBroker(ctx)
 	if err != nil {
 		return err
@@ -41,7 +51,7 @@ func (w *worker) consume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg := middleware.Config{Outbox: w.box, MaxBackoff: maxBackoff}
+	cfg := middleware.Config{Outbox: w.box, MaxAttempts: w.Attempts, MaxBackoff: maxBackoff}
 	if w.Guard == guardGroup || w.Guard == guardBatch {
 		cfg.GroupSize = groupSize
 	}
@@ -52,14 +62,31 @@ func (w *worker) consume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	router.AddMiddleware(w.countDeliveries)
+	if slices.Contains(realGuards, w.Guard) {
+		router.AddMiddleware(guard.Stack) // INSTALL
+	}
 	for _, s := range stages {
 		w.addHandler(router, broker, guard, s)
 	}
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM)
+	ended := make(chan error, 1)
+	go func() { ended <- router.Run(ctx) }()
 	go func() {
 		<-router.Running()
 		w.ready()
 	}()
-	return router.Run(ctx)
+	select {
+	case err := <-ended:
+		return err
+	case <-terminated:
+	}
+	// The faults can make a shutdown time out. What that costs is for the audit to say.
+	if err := errors.Join(router.Close(), <-ended, broker.Close()); err != nil {
+		w.log.Warn("consumer did not shut down cleanly", "error", err)
+	}
+	return errShutDown
 }
 
 func (w *worker) addHandler(router *message.Router, broker *adapters.Broker, guard *middleware.Guard, s stage) {
@@ -68,13 +95,15 @@ func (w *worker) addHandler(router *message.Router, broker *adapters.Broker, gua
 	case guardSingle, guardGroup:
 		router.AddHandler(name, topic, sub, w.Names.topic(shipments), broker.Publisher(), func(msg *message.Message) ([]*message.Message, error) {
 			return w.apply(msg.Context(), s, []*message.Message{msg})
-		}).AddMiddleware(w.countDeliveries(s), guard.Stack)
+		})
 	case guardBatch:
 		guard.AddBatchHandler(router, name, topic, sub, func(ctx context.Context, msgs []*message.Message) error {
 			return w.applyAndSend(ctx, s, msgs)
-		}).AddMiddleware(w.countDeliveries(s))
+		})
+	case guardRequeue:
+		router.AddConsumerHandler(name, topic, sub, w.requeue(s))
 	default:
-		router.AddConsumerHandler(name, topic, sub, w.unguarded(s)).AddMiddleware(w.countDeliveries(s), w.control(s))
+		router.AddConsumerHandler(name, topic, sub, w.unguarded(s)).AddMiddleware(w.control(s))
 	}
 }
 
@@ -92,13 +121,16 @@ func (w *worker) apply(ctx context.Context, s stage, msgs []*message.Message) (o
 			return nil, oncemill.Permanent(err)
 		}
 		if s == payments && w.Plan.ships(ids[i]) {
-			out := message.NewMessage("s"+string(msg.Payload), msg.Payload)
+			out := message.NewMessage(shipmentPrefix+string(msg.Payload), msg.Payload)
 			out.Metadata.Set(oncemill.MetadataKey, w.accountKey(ids[i]))
 			out.SetContext(msg.Context())
 			outputs = append(outputs, out)
 		}
 	}
 	if _, err := tx.ExecContext(ctx, w.Names.insertEffects(s, ids)); err != nil {
+		return nil, err
+	}
+	if err := w.fail(s, ids); err != nil {
 		return nil, err
 	}
 	w.pass(afterHandler)
@@ -114,22 +146,21 @@ func (w *worker) applyAndSend(ctx context.Context, s stage, msgs []*message.Mess
 }
 
 // countDeliveries counts deliveries, and marks each message that is about to be acked.
-func (w *worker) countDeliveries(s stage) message.HandlerMiddleware {
-	return func(next message.HandlerFunc) message.HandlerFunc {
-		return func(msg *message.Message) ([]*message.Message, error) {
-			w.board.deliveries.Add(1)
-			outputs, err := next(msg)
-			id, malformed := strconv.Atoi(string(msg.Payload))
-			switch {
-			case err != nil || malformed != nil:
-			case s == shipments:
-				w.board.shipped.set(id)
-			case strings.HasPrefix(msg.UUID, string(originals)):
-				w.board.paid.set(id)
-			default:
-				w.board.repeated.set(id)
-			}
-			return outputs, err
+func (w *worker) countDeliveries(next message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		w.board.deliveries.Add(1)
+		s := stage(message.HandlerNameFromCtx(msg.Context()))
+		outputs, err := next(msg)
+		id, malformed := strconv.Atoi(string(msg.Payload))
+		switch {
+		case err != nil || malformed != nil:
+		case s == shipments:
+			w.board.shipped.set(id)
+		case strings.HasPrefix(msg.UUID, string(originals)):
+			w.board.paid.set(id)
+		default:
+			w.board.repeated.set(id)
 		}
+		return outputs, err
 	}
 }

@@ -4,6 +4,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	stock "github.com/ThreeDotsLabs/watermill/message/router/middleware"
@@ -18,6 +20,28 @@ func (w *worker) unguarded(s stage) message.NoPublishHandlerFunc {
 			inTx := msg.Copy()
 			inTx.SetContext(ctx)
 			return w.applyAndSend(ctx, s, []*message.Message{inTx})
+		})
+	}
+}
+
+// requeue applies each order once, but sends one that fails to the back of its topic, and drops a bad one.
+func (w *worker) requeue(s stage) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		own := msg.Copy()
+		key := oncemill.Key{Consumer: string(s), BizID: string(msg.Payload)}
+		_, err := w.store.Once(msg.Context(), key, func(ctx context.Context) error {
+			own.SetContext(ctx)
+			return w.applyAndSend(ctx, s, []*message.Message{own})
+		})
+		if errors.Is(err, errBad) {
+			return nil
+		} else if !errors.Is(err, errFlaky) {
+			return err
+		}
+		time.Sleep(retryPause)
+		return w.store.InTx(msg.Context(), func(ctx context.Context) error {
+			own.SetContext(ctx)
+			return w.box.Publish(w.Names.topic(s), own)
 		})
 	}
 }

@@ -32,6 +32,10 @@ func (r *run) inject(ctx context.Context, f fault, release func()) error {
 		return r.await(ctx, "the worker to die", func() bool { return r.fleet.killed() > before })
 	case pause:
 		return r.pause(ctx, f, release)
+	case restart:
+		return r.restart(ctx, f, release)
+	case outage:
+		return r.outage(ctx, f.lasts, release)
 	case dropCommit:
 		return r.dropCommit(ctx, r.network.db[role(f.target)], release)
 	case killServer:
@@ -91,6 +95,41 @@ func (r *run) pause(ctx context.Context, f fault, release func()) error {
 		time.AfterFunc(f.lasts, func() { _ = p.Signal(syscall.SIGCONT) })
 	}
 	return err
+}
+
+// restart tries again if a fatal order ends the consumer before it has shut down.
+func (r *run) restart(ctx context.Context, f fault, release func()) error {
+	f.slot = producers + relays + f.slot%consumers
+	for before := r.fleet.restarted(); r.fleet.restarted() == before; {
+		if _, err := r.strike(ctx, f, syscall.SIGTERM, release); err != nil {
+			return err
+		}
+		p := r.fleet.process(f.slot)
+		if err := r.await(ctx, slotName(f.slot)+" to shut down", func() bool { return p == nil || r.fleet.process(f.slot) != p }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// outage makes every handler fail until a breaker has been open for a while. In a run
+// with kills, that breaker's process is killed half way, with all that it holds back.
+func (r *run) outage(ctx context.Context, lasts time.Duration, release func()) error {
+	before := r.board.slowed.Load()
+	r.board.outage.Store(true)
+	defer r.board.outage.Store(false)
+	release()
+	if err := r.await(ctx, "a breaker to open", func() bool { return r.board.slowed.Load() > before }); err != nil {
+		return err
+	}
+	backoff.Sleep(ctx, lasts/2)
+	if r.opts.kills > 0 {
+		if err := r.inject(ctx, fault{action: kill, slot: int(r.board.lastSlowed.Load())}, release); err != nil {
+			return err
+		}
+	}
+	backoff.Sleep(ctx, lasts/2)
+	return nil
 }
 
 func (r *run) dropCommit(ctx context.Context, p *proxy, release func()) error {

@@ -48,7 +48,11 @@ func roleOf(slot int) role {
 
 func slotName(slot int) string { return fmt.Sprintf("%s-%d", roleOf(slot), slot) }
 
-const restartPause = 300 * time.Millisecond
+const (
+	restartPause = 300 * time.Millisecond
+	// absence is past a Kafka session, since a group waits that long even for a static member that left cleanly.
+	absence = sessionTimeout + time.Second
+)
 
 // fleet keeps a worker process in every slot.
 type fleet struct {
@@ -63,7 +67,9 @@ type fleet struct {
 	mu             sync.Mutex
 	processes      [workers]*os.Process
 	kills, crashes int
-	cpu            map[role]time.Duration
+	// exits counts the workers that a fatal order ended, and restarts those that shut down when asked.
+	exits, restarts int
+	cpu             map[role]time.Duration
 }
 
 func (f *fleet) start(ctx context.Context) {
@@ -75,16 +81,14 @@ func (f *fleet) start(ctx context.Context) {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			for life := 0; ctx.Err() == nil; life++ {
-				if killed := f.live(ctx, slot, life); !killed {
-					backoff.Sleep(ctx, restartPause)
-				}
+				backoff.Sleep(ctx, f.live(ctx, slot, life))
 			}
 		})
 	}
 }
 
-// live runs one process until it ends.
-func (f *fleet) live(ctx context.Context, slot, life int) (killed bool) {
+// live runs one process until it ends, and returns the pause before the next.
+func (f *fleet) live(ctx context.Context, slot, life int) time.Duration {
 	s := f.spec(slot)
 	s.Life = life
 	encoded, _ := json.Marshal(s) // plain fields always encode
@@ -98,7 +102,7 @@ func (f *fleet) live(ctx context.Context, slot, life int) (killed bool) {
 		if ctx.Err() == nil {
 			say(f.stderr, "start %s: %v", slotName(slot), err)
 		}
-		return false
+		return restartPause
 	}
 	f.mu.Lock()
 	f.processes[slot] = cmd.Process
@@ -115,12 +119,17 @@ func (f *fleet) live(ctx context.Context, slot, life int) (killed bool) {
 	case ctx.Err() != nil, status.ExitStatus() == exitCannotStart:
 	case status.Signal() == syscall.SIGKILL:
 		f.kills++
-		return true
+		return 0
+	case status.ExitStatus() == exitFatalOrder:
+		f.exits++
+	case status.ExitStatus() == exitShutDown:
+		f.restarts++
+		return absence
 	default:
 		f.crashes++
 		say(f.stderr, "%s ended by itself: %v", slotName(slot), cmd.ProcessState)
 	}
-	return false
+	return restartPause
 }
 
 func (f *fleet) stop() {
@@ -144,6 +153,12 @@ func (f *fleet) killed() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.kills
+}
+
+func (f *fleet) restarted() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.restarts
 }
 
 func (f *fleet) allReady() bool {

@@ -98,6 +98,41 @@ func TestEveryCountIsZeroOnEachBroker(t *testing.T) {
 	}
 }
 
+func TestFailingHandlersLeaveOnlyThePlantedLetters(t *testing.T) {
+	t.Parallel()
+	// The modes differ from those that each broker has in the test above.
+	for _, c := range []struct {
+		broker    testenv.Service
+		db, guard string
+	}{
+		{testenv.Kafka, testdb.MySQL, guardBatch},
+		{testenv.RabbitMQ, testdb.Postgres, guardGroup},
+		{testenv.RocketMQ, testdb.Postgres, guardSingle},
+	} {
+		t.Run(string(c.broker), func(t *testing.T) {
+			t.Parallel()
+			rep := crash(t, testenv.URL(t, c.broker), testdb.URL(t, c.db),
+				"-orders 700 -kills 3 -faults 1 -restarts 1 -flaky 20 -bad 2 -fatal 1 -outages 1 -guard "+c.guard).require(t, 0)
+			assert.Zero(t, rep.findings)
+			assert.True(t, rep.Ordered)
+			assert.Equal(t, scenario{Flaky: 20, Bad: 2, Fatal: 1, Outages: 1}, rep.Planted)
+			assert.Empty(t, rep.Missed)
+			assert.EqualValues(t, 3, rep.Seen.Letters)
+			assert.Equal(t, 4, rep.Kills, "the outage has one of its own")
+			assert.Equal(t, 1, rep.Faults["restart:consumer"])
+		})
+	}
+}
+
+func TestRequeueingFailsTheAudit(t *testing.T) {
+	t.Parallel()
+	rep := crash(t, testenv.URL(t, testenv.RabbitMQ), testdb.URL(t, testdb.Postgres),
+		"-orders 200 -kills 0 -faults 0 -flaky 10 -bad 2 -guard requeue").require(t, exitViolation)
+	assert.Positive(t, rep.Reordered)
+	assert.EqualValues(t, 2, rep.Unparked)
+	assert.Len(t, rep.Missed, 3, "nothing waited")
+}
+
 func TestControlsFailTheAudit(t *testing.T) {
 	t.Parallel()
 	for guard, flaw := range map[string]func(findings) int64{
@@ -135,6 +170,14 @@ func TestBadInputIsRefusedBeforeAnythingConnects(t *testing.T) {
 		"-orders 10":                        "faults need -orders",
 		"-kills -1":                         "must be from 0",
 		"-lease 1ms":                        "-lease must be",
+		"-flaky -1":                         "must be from 0",
+		"-outages -1":                       "must be from 0",
+		"-orders 1000 -flaky 100 -bad 1":    "one in 10",
+		"-orders 500 -outages 1":            "faults need -orders 584",
+		"-outages 1 -outage 2m":             "less than -patience",
+		"-attempts 0":                       "-attempts must be",
+		"-guard requeue":                    "needs -flaky",
+		"-guard none -fatal 1":              "takes no -flaky",
 		"-ship 101":                         "-ship must be",
 		"-cache disk":                       "-cache must be",
 		"-guard none -cache memory":         "takes no -cache",

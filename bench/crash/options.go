@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// The values of -guard. The last three are controls, which must fail the audit.
+// The values of -guard. The last four are controls, which must fail the audit.
 const (
 	guardSingle    = "single"
 	guardGroup     = "group"
@@ -22,17 +22,20 @@ const (
 	guardNone      = "none"
 	guardSplit     = "split"
 	guardWatermill = "watermill"
+	guardRequeue   = "requeue"
 )
 
 var (
 	realGuards = []string{guardSingle, guardGroup, guardBatch}
-	controls   = []string{guardNone, guardSplit, guardWatermill}
+	controls   = []string{guardNone, guardSplit, guardWatermill, guardRequeue}
 )
 
 const (
 	cacheMemory = "memory"
 	maxOrders   = 100_000_000
 	maxFaults   = 100_000
+	// ordersPerPlanting leaves enough orders that can be planted, and enough healthy ones between them.
+	ordersPerPlanting = 10
 )
 
 type options struct {
@@ -45,6 +48,10 @@ type options struct {
 	serverKills       int
 	lease, patience   time.Duration
 	keep, verbose     bool
+
+	planted            scenario
+	outage             time.Duration
+	restarts, attempts int
 }
 
 func parseOptions(args []string, stderr io.Writer) (options, error) {
@@ -54,12 +61,19 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	fs.StringVar(&o.broker, "broker", "", "the broker's `URL`: kafka://, amqp://, rocketmq://, postgres:// or mysql:// (default $ONCEMILL_BROKER_URL)")
 	fs.StringVar(&o.db, "db", "", "the database's `URL`: postgres://, mysql:// or sqlite:PATH (default $ONCEMILL_DATABASE_URL)")
 	fs.StringVar(&o.cache, "cache", "", "a cache for the guard: memory, or a redis:// `URL`")
-	fs.StringVar(&o.guard, "guard", guardSingle, "single, group or batch; or a control that must fail: none, split or watermill")
+	fs.StringVar(&o.guard, "guard", guardSingle, "single, group or batch; or a control that must fail: none, split, watermill or requeue")
 	fs.IntVar(&o.orders, "orders", 10_000, "how many distinct orders to commit")
 	fs.IntVar(&o.ship, "ship", 100, "the `percentage` of accounts whose orders go on to the second handler")
 	fs.Uint64Var(&o.seed, "seed", 1, "fixes the repeats, the rollbacks and the schedule of faults")
 	fs.IntVar(&o.kills, "kills", 20, "how many times to SIGKILL a worker")
 	fs.IntVar(&o.faults, "faults", 2*len(otherFaults), "how many pauses and network faults to add")
+	fs.IntVar(&o.restarts, "restarts", 0, "how many times to shut a consumer down cleanly, and keep it away until its group has rebalanced")
+	fs.IntVar(&o.planted.Flaky, "flaky", 0, "how many orders fail for a few seconds, and then succeed")
+	fs.IntVar(&o.planted.Bad, "bad", 0, "how many orders fail for good, and must become dead letters")
+	fs.IntVar(&o.planted.Fatal, "fatal", 0, "how many orders end the process that handles them, and must become dead letters")
+	fs.IntVar(&o.planted.Outages, "outages", 0, "how many times every handler fails for a while")
+	fs.DurationVar(&o.outage, "outage", 3*time.Second, "how long an outage goes on once it has opened a breaker")
+	fs.IntVar(&o.attempts, "attempts", 25, "the guard's MaxAttempts. Tries are about a second apart, and must outlast an outage")
 	fs.BoolVar(&o.killServers, "kill-servers", false, "also SIGKILL and restart the broker, the database and Redis, which scripts/services must be running")
 	fs.IntVar(&o.serverKills, "server-kills", 1, "with -kill-servers, how many times to kill each server")
 	fs.DurationVar(&o.lease, "lease", 3*time.Second, "the relays' lease, which is how long the rows of a killed one wait")
@@ -96,7 +110,19 @@ func (o options) validate() error {
 		return errors.New("-cache must be memory or a redis:// URL")
 	case o.cache != "" && o.control():
 		return fmt.Errorf("-guard %s takes no -cache", o.guard)
-	case o.control() && o.guard != guardNone && o.kills < len(corePoints):
+	case min(o.restarts, o.planted.Outages) < 0 || max(o.restarts, o.planted.Outages) > maxFaults:
+		return fmt.Errorf("-restarts and -outages must be from 0 to %d", maxFaults)
+	case min(o.planted.Flaky, o.planted.Bad, o.planted.Fatal) < 0 || max(o.planted.Flaky, o.planted.Bad, o.planted.Fatal) > maxFaults:
+		return fmt.Errorf("-flaky, -bad and -fatal must be from 0 to %d", maxFaults)
+	case o.planted.Flaky+o.planted.Bad+o.planted.Fatal > o.orders/ordersPerPlanting:
+		return fmt.Errorf("-flaky, -bad and -fatal may add up to one in %d of the -orders", ordersPerPlanting)
+	case o.attempts < 1 || o.outage < 0 || (o.planted.Outages > 0 && o.outage >= o.patience):
+		return errors.New("-attempts must be 1 or more, and -outage from 0 to less than -patience")
+	case o.guard == guardRequeue && (o.planted.Flaky == 0 || o.planted.Fatal+o.planted.Outages > 0):
+		return errors.New("-guard requeue needs -flaky, to meet its flaw, and takes no -fatal or -outages")
+	case o.control() && o.guard != guardRequeue && o.planted != scenario{}:
+		return fmt.Errorf("-guard %s takes no -flaky, -bad, -fatal or -outages", o.guard)
+	case (o.guard == guardSplit || o.guard == guardWatermill) && o.kills < len(corePoints):
 		return fmt.Errorf("-guard %s needs -kills %d or more, to be sure of meeting its flaw", o.guard, len(corePoints))
 	}
 	return nil

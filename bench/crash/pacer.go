@@ -14,7 +14,9 @@ const maxBacklog = 20_000
 type pacer struct {
 	plan   plan
 	faults int
-	board  *board
+	// kept[i] is how many orders are kept for the outages among the first i faults.
+	kept  []int
+	board *board
 	// unshipped has the orders that are done once they are paid.
 	unshipped bitmap
 	// repeats is how many orders are submitted twice.
@@ -24,8 +26,18 @@ type pacer struct {
 }
 
 // newPacer does not wait for the shipments of a control, which loses some for good.
-func newPacer(p plan, faults int, b *board, control bool) *pacer {
-	pc := &pacer{plan: p, faults: faults, board: b, unshipped: newBitmap(p.Orders)}
+func newPacer(p plan, schedule []fault, b *board, control bool) *pacer {
+	pc := &pacer{plan: p, faults: len(schedule), kept: make([]int, len(schedule)+1), board: b, unshipped: newBitmap(p.Orders)}
+	for i, f := range schedule {
+		if pc.kept[i+1] = pc.kept[i]; f.action == outage {
+			pc.kept[i+1] += outageOrders
+		}
+	}
+	for id, planted := range p.plantings() {
+		if planted.stage == payments && planted.defect != flaky {
+			pc.unshipped.set(id)
+		}
+	}
 	for id := range p.Orders {
 		if control || !p.ships(id) {
 			pc.unshipped.set(id)
@@ -53,10 +65,15 @@ func (b bitmap) count() (n int) {
 }
 
 // mark is how many orders must be done before fault i begins.
-func (p *pacer) mark(i int) int { return (i + 1) * p.plan.Orders / (p.faults + 1) }
+func (p *pacer) mark(i int) int {
+	return (i+1)*(p.plan.Orders-p.kept[p.faults])/(p.faults+1) + p.kept[i]
+}
 
 // allowance bounds the backlog, and holds back a block for each fault to come.
+// Nothing gets done during an outage, so its orders are let in on top of the backlog.
 func (p *pacer) allowance(done, begun int) int {
 	backlog := min(4*p.mark(0), maxBacklog)
-	return min(min(done, p.mark(begun))+backlog, p.plan.Orders-(p.faults-begun)*p.plan.Block)
+	done += p.kept[begun] - p.kept[max(begun-1, 0)]
+	heldBack := (p.faults-begun)*p.plan.Block + p.kept[p.faults] - p.kept[begun]
+	return min(min(done, p.mark(begun))+backlog, p.plan.Orders-heldBack)
 }

@@ -16,21 +16,30 @@ type plan struct {
 	// Ship is the percentage of accounts that the second handler hears of.
 	Ship int
 	Seed uint64
+	// These count the planted orders. See [plan.plantings].
+	Flaky, Bad, Fatal int
 }
 
 const (
 	minBlock, maxBlock = 2, 400
 	// The purposes of random draws, which keep them independent.
-	drawRepeat, drawRollback, drawShip = 1, 2, 3
+	drawRepeat, drawRollback, drawShip, drawPlant = 1, 2, 3, 4
+	// outageOrders are kept for each outage. They have a hundred ordering keys or
+	// more, so that some consumer sees enough different messages fail to open its breaker.
+	outageOrders = 400
 )
 
 // newPlan leaves at least two blocks for each fault, so that each meets traffic.
 func newPlan(o options, faults int) (plan, error) {
 	shares := 2 * (faults + 1)
-	if o.orders < shares*minBlock {
-		return plan{}, fmt.Errorf("%d faults need -orders %d or more; or lower -kills and -faults", faults, shares*minBlock)
+	kept := o.planted.Outages * outageOrders
+	if o.orders < shares*minBlock+kept {
+		return plan{}, fmt.Errorf("%d faults need -orders %d or more; or lower -kills and -faults", faults, shares*minBlock+kept)
 	}
-	return plan{Orders: o.orders, Block: min(o.orders/shares, maxBlock) &^ 1, Ship: o.ship, Seed: o.seed}, nil
+	return plan{
+		Orders: o.orders, Block: min((o.orders-kept)/shares, maxBlock) &^ 1, Ship: o.ship, Seed: o.seed,
+		Flaky: o.planted.Flaky, Bad: o.planted.Bad, Fatal: o.planted.Fatal,
+	}, nil
 }
 
 func (p plan) blocks() int { return (p.Orders + p.Block - 1) / p.Block }

@@ -42,6 +42,25 @@ func TestPlanPromisesOnlyAnOrderThatItSubmits(t *testing.T) {
 	}
 }
 
+func TestEachPlantedOrderHasAnotherBehindIt(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(3, 4))
+	for seed := range uint64(100) {
+		o := options{orders: 100 + random.IntN(3000), ship: 50, seed: seed}
+		o.planted = scenario{Bad: o.orders/ordersPerPlanting - 3, Flaky: 2, Fatal: 1}
+		p, err := newPlan(o, random.IntN(20))
+		require.NoError(t, err)
+		plantings := p.plantings()
+		require.Len(t, plantings, o.orders/ordersPerPlanting)
+		require.Equal(t, plantings, p.plantings(), "every process must find the same")
+		for id, planted := range plantings {
+			require.Less(t, id+p.Block/2, p.Orders)
+			require.Equal(t, p.account(id), p.account(id+p.Block/2))
+			require.True(t, planted.stage == payments || p.ships(id))
+		}
+	}
+}
+
 func TestSeedFixesTheSchedule(t *testing.T) {
 	t.Parallel()
 	schedule := func(seed uint64) []fault {

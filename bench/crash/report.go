@@ -22,12 +22,17 @@ type report struct {
 	// Kills counts the workers that died of SIGKILL.
 	Kills int `json:"kills"`
 	findings
-	// Crashes counts the workers that ended by themselves, as with a panic.
+	// Crashes counts the workers that ended by themselves, as with a panic, but not by a fatal order.
 	Crashes int `json:"crashes"`
 	// Finished is false if the run stood still, or a fault could not be caused.
 	Finished bool `json:"finished"`
 	// Ordered is false if the broker's settings promise no order, so none was audited.
 	Ordered bool `json:"ordered"`
+
+	Planted scenario `json:"planted"`
+	Seen    evidence `json:"seen"`
+	// Missed names what was planted and did not come about.
+	Missed []string `json:"missed"`
 
 	Broker    string `json:"broker"`
 	DB        string `json:"db"`
@@ -58,6 +63,12 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 		Broker: r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
 		Elapsed: tenths(elapsed.Seconds()), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
 	}
+	rep.Planted, rep.Seen = r.opts.planted, evidence{
+		Failures: r.board.failures.Load(), Exits: r.fleet.exits, PeakWaiting: r.peakWaiting,
+		FlakyWaited: r.board.flakyWaited.Load(), WaitedBehind: r.board.waitedBehind.Load(),
+		BreakerOpened: r.board.slowed.Load(), BreakerClosed: r.board.resumed.Load(),
+	}
+	rep.Missed = rep.Seen.missed(rep.Planted)
 	if rep.Cache != "" && rep.Cache != cacheMemory {
 		rep.Cache = "redis" // the URL may hold a password
 	}
@@ -67,10 +78,11 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 		rep.CPU[role] = tenths(r.fleet.cpu[role].Seconds())
 	}
 	start := time.Now()
-	var errs [3]error
+	var errs [4]error
 	rep.findings, errs[0] = audit(ctx, r.db, r.names, rep.Ordered)
 	rep.Orders, errs[1] = count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.orders())
 	rep.Submissions, errs[2] = count(ctx, r.db, "SELECT SUM(submitted) FROM "+r.names.progress())
+	rep.Seen.Letters, errs[3] = count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.deadLetters())
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

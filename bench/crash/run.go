@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,6 +48,7 @@ type run struct {
 	done, acked atomic.Int64
 	started     time.Time
 	fired       map[string]int
+	peakWaiting int64
 }
 
 // execute returns a report and an error together for a run that did not finish.
@@ -65,6 +67,9 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 	pacing, stopPacing := context.WithCancel(ctx)
 	var pace sync.WaitGroup
 	pace.Go(func() { r.pace(pacing) })
+	if o.planted != (scenario{}) {
+		pace.Go(func() { r.watchWaiting(pacing) })
+	}
 	runErr := r.drive(ctx)
 	elapsed := time.Since(r.started)
 	stopPacing()
@@ -77,6 +82,9 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 	rep, err := r.report(ctx, elapsed, runErr == nil)
 	if err == nil && runErr == nil && rep.Orders != int64(o.orders) {
 		err = fmt.Errorf("the database has %d of the %d orders that it confirmed: does it flush at commit?", rep.Orders, o.orders)
+	}
+	if err == nil && runErr == nil && len(rep.Missed) > 0 && !o.control() {
+		err = fmt.Errorf("the run missed its scenario: %s", strings.Join(rep.Missed, "; "))
 	}
 	if err = errors.Join(runErr, err); o.keep || err != nil || (rep.violated() && !o.control()) {
 		r.dropTables = false
@@ -102,7 +110,7 @@ func (r *run) drive(ctx context.Context) error {
 	return r.await(ctx, "the last messages", func() bool { return r.drained(ctx) })
 }
 
-// drained holds once all that was sent has been acked, and no repeat is still coming.
+// drained holds once all that was sent has been acked, nothing waits, and no repeat is still coming.
 func (r *run) drained(ctx context.Context) bool {
 	if r.done.Load() < int64(r.plan.Orders) || r.board.repeated.count() < r.pacer.repeats {
 		return false
@@ -119,7 +127,7 @@ func (r *run) drained(ctx context.Context) bool {
 			return false
 		}
 	}
-	pending, err := count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.outbox())
+	pending, err := count(ctx, r.db, "SELECT (SELECT COUNT(*) FROM "+r.names.outbox()+") + (SELECT COUNT(*) FROM "+r.names.waiting()+")")
 	return err == nil && pending == 0 && r.board.deliveries.Load() == deliveries
 }
 

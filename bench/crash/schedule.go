@@ -18,11 +18,14 @@ const (
 	delay      action = "delay"
 	dropCommit action = "drop-commit-reply"
 	killServer action = "kill-server"
+	restart    action = "restart"
+	outage     action = "outage"
 )
 
 const (
-	targetDatabase = "database"
-	targetBroker   = "broker"
+	targetDatabase   = "database"
+	targetBroker     = "broker"
+	targetDependency = "dependency"
 )
 
 // fault is one thing done to the run.
@@ -31,7 +34,7 @@ type fault struct {
 	// point is where a kill or a pause strikes. With none, it strikes slot at once.
 	point point
 	slot  int
-	// target is a server or, for dropCommit, a role.
+	// target is a server or, for dropCommit and restart, a role.
 	target string
 	lasts  time.Duration
 }
@@ -98,6 +101,12 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 	}
 	for i := range o.serverKills * len(servers) {
 		schedule = append(schedule, fault{action: killServer, target: string(servers[i%len(servers)])})
+	}
+	for range o.restarts {
+		schedule = append(schedule, fault{action: restart, target: string(roleConsumer)})
+	}
+	for range o.planted.Outages {
+		schedule = append(schedule, fault{action: outage, target: targetDependency, lasts: o.outage})
 	}
 	random := rand.New(rand.NewPCG(o.seed, 0))
 	random.Shuffle(len(schedule), func(i, j int) { schedule[i], schedule[j] = schedule[j], schedule[i] })

@@ -61,6 +61,9 @@ func (r *run) setUp(ctx context.Context) error {
 	if err := createTables(ctx, db, r.dbKind, r.names); err != nil {
 		return err
 	}
+	if err := notePlantings(ctx, db, r.names, r.plan.plantings()); err != nil {
+		return err
+	}
 	if err := r.network.proxyDatabase(r.opts.db, r.dbKind); err != nil {
 		return err
 	}
@@ -78,18 +81,18 @@ func (r *run) shareBoard() error {
 	// The workers inherit the open file, so it needs no name.
 	_ = os.Remove(file.Name())
 	r.fleet = &fleet{boardFile: file, stderr: r.stderr, spec: r.spec}
-	if r.board, err = mapBoard(file, r.plan.Orders); err != nil {
+	if r.board, err = mapBoard(file, r.plan); err != nil {
 		return err
 	}
 	r.fleet.board = r.board
-	r.pacer = newPacer(r.plan, len(r.schedule), r.board, r.opts.control())
+	r.pacer = newPacer(r.plan, r.schedule, r.board, r.opts.control())
 	return nil
 }
 
 func (r *run) spec(slot int) spec {
 	return spec{
 		Slot: slot, Plan: r.plan, Names: r.names, Broker: r.network.route, DB: r.network.dbURLs[roleOf(slot)],
-		Guard: r.opts.guard, Cache: r.opts.cache, Lease: r.opts.lease, Verbose: r.opts.verbose,
+		Guard: r.opts.guard, Cache: r.opts.cache, Lease: r.opts.lease, Attempts: r.opts.attempts, Verbose: r.opts.verbose,
 	}
 }
 

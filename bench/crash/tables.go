@@ -21,6 +21,8 @@ func (n names) orders() string        { return string(n) + "orders" }
 func (n names) progress() string      { return string(n) + "progress" }
 func (n names) outbox() string        { return string(n) + "outbox_message" }
 func (n names) deadLetters() string   { return string(n) + "dead_letter" }
+func (n names) waiting() string       { return string(n) + "waiting_message" }
+func (n names) doomed() string        { return string(n) + "doomed" }
 func (n names) ledger(s stage) string { return string(n) + string(s) }
 func (n names) topic(s stage) string  { return string(n) + string(s) }
 func (n names) group(s stage) string  { return string(n) + string(s[:1]) }
@@ -36,6 +38,7 @@ func createTables(ctx context.Context, db *sql.DB, kind string, n names) error {
 		"CREATE TABLE " + n.orders() + " (id BIGINT PRIMARY KEY, account BIGINT NOT NULL, ships SMALLINT NOT NULL)",
 		"CREATE TABLE " + n.progress() + ` (producer INT, stream CHAR(1), next_block BIGINT NOT NULL, submitted BIGINT NOT NULL,
 			PRIMARY KEY (producer, stream))`,
+		"CREATE TABLE " + n.doomed() + " (order_id BIGINT PRIMARY KEY, stage VARCHAR(16) NOT NULL, reason VARCHAR(16) NOT NULL)",
 	}
 	for _, s := range stages {
 		statements = append(statements, "CREATE TABLE "+n.ledger(s)+" (seq "+seq+", order_id BIGINT NOT NULL)")
@@ -52,6 +55,21 @@ func createTables(ctx context.Context, db *sql.DB, kind string, n names) error {
 		}
 	}
 	return nil
+}
+
+// notePlantings tells the audit which orders must become dead letters.
+func notePlantings(ctx context.Context, db *sql.DB, n names, plantings map[int]planting) error {
+	var rows []string
+	for id, p := range plantings {
+		if reason := p.defect.letterReason(); reason != "" {
+			rows = append(rows, fmt.Sprintf("(%d,'%s','%s')", id, p.stage, reason))
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	_, err := db.ExecContext(ctx, "INSERT INTO "+n.doomed()+" VALUES "+strings.Join(rows, ","))
+	return err
 }
 
 func (n names) insertOrders(p plan, ids []int) string {

@@ -23,6 +23,8 @@ const (
 	boardDescriptor = 3
 	// exitCannotStart means that a fault met the worker before it was ready.
 	exitCannotStart = 75
+	// exitFatalOrder means that a planted order ended the worker, and exitShutDown that SIGTERM did.
+	exitFatalOrder, exitShutDown = 76, 77
 
 	poolSize = 16
 )
@@ -38,6 +40,7 @@ type spec struct {
 	Guard      string
 	Cache      string
 	Lease      time.Duration
+	Attempts   int
 	Verbose    bool
 }
 
@@ -49,17 +52,22 @@ type worker struct {
 	db    *sql.DB
 	store *store.Store
 	box   *outbox.Outbox
+
+	plantings map[int]planting
 }
 
 func workerMain(encoded string) int {
 	w := &worker{log: slog.Default()}
 	err := json.Unmarshal([]byte(encoded), &w.spec)
 	if err == nil {
-		w.board, err = mapBoard(os.NewFile(boardDescriptor, "board"), w.Plan.Orders)
+		w.board, err = mapBoard(os.NewFile(boardDescriptor, "board"), w.Plan)
 	}
 	if err == nil {
 		w.log = newLogger(os.Stderr, w.Verbose).With("worker", slotName(w.Slot))
 		err = w.run(context.Background())
+		if errors.Is(err, errShutDown) {
+			return exitShutDown
+		}
 		if !w.board.slots[w.Slot].ready.Load() {
 			w.log.Warn("worker cannot start", "error", err)
 			return exitCannotStart
@@ -113,6 +121,17 @@ func (w *worker) observe(_ context.Context, e oncemill.Event) {
 		w.board.cacheHits.Add(1)
 	case oncemill.EventCommitted:
 		w.board.commits.Add(1)
+	case oncemill.EventWaiting:
+		if e.Err == nil {
+			w.board.waitedBehind.Add(1)
+		} else if errors.Is(e.Err, errFlaky) {
+			w.board.flakyWaited.Add(1)
+		}
+	case oncemill.EventSlowed:
+		w.board.lastSlowed.Store(int64(w.Slot))
+		w.board.slowed.Add(1)
+	case oncemill.EventResumed:
+		w.board.resumed.Add(1)
 	}
 }
 
