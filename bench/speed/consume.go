@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -67,11 +66,8 @@ func (c consumption) workOff(ctx context.Context, n int) (sample, error) {
 		return sample{}, err
 	}
 	sent := c.db.job.orders.take(n)
-	// A few come twice, so that a side cannot be fast by guarding nothing.
-	for chunk := range slices.Chunk(slices.Concat(sent[:workers/2], sent), 4*relayBatch) {
-		if err := c.broker.Publisher().Publish(topic, orderMessages(chunk)...); err != nil {
-			return sample{}, err
-		}
+	if err := fillTopic(c.broker.Broker, topic, sent); err != nil {
+		return sample{}, err
 	}
 	t := newBacklogTimer(n)
 	stop, err := c.subscribe(ctx, topic, func(msg *message.Message) error {

@@ -3,33 +3,41 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/oncemill/oncemill/internal/wire/subscription"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )
 
 const ourRecords = "idempotent_record"
 
-// stacked returns an ordinary one-message handler under the guard's whole stack.
+// handlerFor returns an ordinary one-message handler, to be run under the guard.
+func handlerFor(do work) message.NoPublishHandlerFunc {
+	return func(msg *message.Message) error {
+		tx, err := store.Tx(msg.Context())
+		if err != nil {
+			return err
+		}
+		o, err := parseOrder(msg.Payload)
+		if err != nil {
+			return err
+		}
+		return do(msg.Context(), tx, o)
+	}
+}
+
+// stacked returns that handler under the guard's whole stack.
 func stacked(st *store.Store, cfg middleware.Config, do work) (message.NoPublishHandlerFunc, error) {
 	guard, err := middleware.NewGuard(st, cfg)
 	if err != nil {
 		return nil, err
 	}
-	handler := guard.Stack(func(msg *message.Message) ([]*message.Message, error) {
-		tx, err := store.Tx(msg.Context())
-		if err != nil {
-			return nil, err
-		}
-		o, err := parseOrder(msg.Payload)
-		if err != nil {
-			return nil, err
-		}
-		return nil, do(msg.Context(), tx, o)
-	})
+	handle := handlerFor(do)
+	handler := guard.Stack(func(msg *message.Message) ([]*message.Message, error) { return nil, handle(msg) })
 	return func(msg *message.Message) error {
 		_, err := handler(msg)
 		return err
@@ -38,12 +46,13 @@ func stacked(st *store.Store, cfg middleware.Config, do work) (message.NoPublish
 
 // guarded delivers through a Watermill router to a guarded handler.
 func (j *job) guarded(ctx context.Context, st *store.Store, cfg middleware.Config, do work) (deliver, error) {
-	handler, err := stacked(st, cfg, do)
+	guard, err := middleware.NewGuard(st, cfg)
 	if err != nil {
 		return nil, err
 	}
 	return j.routed(ctx, func(r *message.Router, sub message.Subscriber) {
-		r.AddConsumerHandler(consumerName, bizType, sub, handler)
+		r.AddMiddleware(guard.Stack) // INSTALL
+		r.AddConsumerHandler(consumerName, bizType, sub, handlerFor(do))
 	})
 }
 
@@ -54,6 +63,7 @@ func (j *job) batched(ctx context.Context, st *store.Store, handler middleware.B
 		return nil, err
 	}
 	return j.routed(ctx, func(r *message.Router, sub message.Subscriber) {
+		r.AddMiddleware(guard.Stack) // INSTALL
 		guard.AddBatchHandler(r, consumerName, bizType, sub, handler)
 	})
 }
@@ -86,10 +96,21 @@ func startRouter(ctx context.Context, addHandler func(*message.Router)) (stop fu
 }
 
 // feed is a subscriber with no broker, for the comparisons whose baseline has none.
-type feed struct{ messages chan *message.Message }
+// It tells the guard what our adapters do, so the guard takes the same path as behind them.
+type feed struct {
+	messages chan *message.Message
+	way      *subscription.Subscription
+	since    time.Time
+}
 
-func (f *feed) Subscribe(ctx context.Context, _ string) (<-chan *message.Message, error) {
-	context.AfterFunc(ctx, func() { close(f.messages) })
+func (f *feed) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	names := subscription.Names{Topic: topic, Group: topic, Groups: func() []string { return []string{topic} }}
+	f.way, f.since = subscription.New(ctx, names, f.messages, patience), time.Now()
+	f.way.Greet()
+	go func() {
+		f.way.Wait()
+		close(f.messages)
+	}()
 	return f.messages, nil
 }
 
@@ -97,7 +118,7 @@ func (*feed) Close() error { return nil }
 
 // deliver must have returned before the router stops.
 func (f *feed) deliver(ctx context.Context, msg *message.Message) error {
-	msg.SetContext(ctx)
+	msg.SetContext(subscription.WithArrival(ctx, &subscription.Arrival{Subscription: f.way, Original: msg, OwnedSince: f.since, Closing: f.way.Context()}))
 	f.messages <- msg
 	select {
 	case <-msg.Acked():

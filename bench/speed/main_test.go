@@ -60,6 +60,8 @@ func TestEverySuiteRunsOnEveryBackend(t *testing.T) {
 					testenv.URL(t, testenv.Redis)
 				case "latency":
 					want = []string{"latency-p50", "latency-p99"}
+				case "waiting":
+					want = []string{"waiting", "waiting-memory", "overdue", "overdue-memory"}
 				case "relay", "consume":
 					env = stockRaces
 				}

@@ -12,6 +12,7 @@ import (
 const (
 	perSecond    = "msg/s"
 	milliseconds = "ms"
+	megabytes    = "MB"
 )
 
 // result is one line of output. A figure with nothing to compare has no baseline and no ratio.

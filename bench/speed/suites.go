@@ -15,6 +15,7 @@ import (
 var targets = map[string]float64{
 	"guard": 0.8, "group": 3, "group-vs-unguarded": 2, "batch": 12, "hot": 1.5,
 	"cached": 3, "relay": 8, "consume": 2.5, "large": 0.8, "pruning": 0.7,
+	"guard-idle": 0.95, "group-idle": 0.95, "poison": 0.6, "waiting": 0.8, "overdue": 0.8,
 }
 
 // suite is measurements that share their set-up.
@@ -32,12 +33,15 @@ var (
 // The suites that fill big tables come last, since a server goes on writing for a while afterwards.
 var suites = []suite{
 	{[]string{"guard", "group", "group-vs-unguarded", "batch"}, databases, runModes},
+	{[]string{"guard-idle", "group-idle"}, databases, runIdle},
 	{[]string{"hot"}, databases, runHot},
 	{[]string{"cached"}, databases, runCached},
 	{[]string{"relay"}, []services.Name{services.RabbitMQ, services.Kafka}, runRelay},
 	{[]string{"relay-rate"}, []services.Name{services.RocketMQ}, runRelayRate},
 	{[]string{"consume"}, brokers, runConsume},
+	{[]string{"poison"}, brokers, runPoison},
 	{[]string{"latency"}, brokers, runLatency},
+	{[]string{"waiting", "overdue"}, databases, runWaiting},
 	{[]string{"large", "pruning"}, databases, runRecords},
 	{[]string{"claim-pending", "claim-delayed", "claim-held"}, databases, runClaims},
 }
