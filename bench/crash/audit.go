@@ -7,7 +7,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // findings are the violations, added up over both ledgers.
@@ -78,7 +77,7 @@ func audit(ctx context.Context, db *sql.DB, n names, ordered bool) (findings, er
 // auditLetters compares the dead letters with the planted ones. It does so in
 // Go, because each database has its own way to compare bytes with a number.
 func auditLetters(ctx context.Context, db *sql.DB, n names) (extra, missing int64, err error) {
-	type letter struct{ consumer, bizID, reason string }
+	type letter struct{ consumer, order, reason string }
 	surplus := map[letter]int64{}
 	add := func(query string, sign int64) error {
 		rows, err := db.QueryContext(ctx, query)
@@ -88,15 +87,14 @@ func auditLetters(ctx context.Context, db *sql.DB, n names) (extra, missing int6
 		defer rows.Close()
 		for rows.Next() {
 			var l letter
-			if err := rows.Scan(&l.consumer, &l.bizID, &l.reason); err != nil {
+			if err := rows.Scan(&l.consumer, &l.order, &l.reason); err != nil {
 				return err
 			}
-			l.bizID = strings.TrimPrefix(l.bizID, shipmentPrefix)
 			surplus[l] += sign
 		}
 		return rows.Err()
 	}
-	err = errors.Join(add("SELECT consumer, biz_id, reason FROM "+n.deadLetters(), 1), add("SELECT stage, order_id, reason FROM "+n.doomed(), -1))
+	err = errors.Join(add("SELECT consumer, payload, reason FROM "+n.deadLetters(), 1), add("SELECT stage, order_id, reason FROM "+n.doomed(), -1))
 	for _, count := range surplus {
 		extra += max(count, 0)
 		missing += max(-count, 0)

@@ -95,12 +95,12 @@ func TestPlantedLettersAreRequiredAndNoOthers(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, want, found, why)
 		}
-		park := func(s stage, uuid string) {
+		park := func(s stage, order string) {
 			guard, err := middleware.NewGuard(st, middleware.Config{Consumers: map[string]string{"": string(s)}})
 			require.NoError(t, err)
 			_, err = guard.Stack(func(*message.Message) ([]*message.Message, error) {
 				return nil, oncemill.Permanent(assert.AnError)
-			})(message.NewMessage(uuid, nil))
+			})(message.NewMessage(order, []byte(order)))
 			require.NoError(t, err)
 		}
 
@@ -108,9 +108,9 @@ func TestPlantedLettersAreRequiredAndNoOthers(t *testing.T) {
 		db.MustExec(n.insertEffects(payments, []int{1, 2}))
 		db.MustExec(n.insertEffects(shipments, []int{2}))
 		park(payments, "0")
-		park(shipments, "s1")
+		park(shipments, "1")
 		expect(findings{Stuck: 1, Unparked: 1}, "the fatal order's letter has the wrong reason")
-		db.MustExec("UPDATE "+n.deadLetters()+" SET reason = ? WHERE biz_id = ?", []byte("crashed"), []byte("s1"))
+		db.MustExec("UPDATE "+n.deadLetters()+" SET reason = ? WHERE biz_id = ?", []byte("crashed"), []byte("1"))
 		expect(findings{}, "all is as planted")
 		park(payments, "1")
 		expect(findings{Stuck: 1}, "the other handler has a letter too")

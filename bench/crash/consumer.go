@@ -35,8 +35,6 @@ var stages = []stage{payments, shipments}
 const (
 	groupSize  = 256
 	maxBackoff = time.Second
-	// shipmentPrefix starts the UUID of a message to the second handler.
-	shipmentPrefix = "s"
 )
 
 var errShutDown = errors.New("shut down as asked")
@@ -121,7 +119,7 @@ func (w *worker) apply(ctx context.Context, s stage, msgs []*message.Message) (o
 			return nil, oncemill.Permanent(err)
 		}
 		if s == payments && w.Plan.ships(ids[i]) {
-			out := message.NewMessage(shipmentPrefix+string(msg.Payload), msg.Payload)
+			out := message.NewMessage("s"+string(msg.Payload), msg.Payload)
 			out.Metadata.Set(oncemill.MetadataKey, w.accountKey(ids[i]))
 			out.SetContext(msg.Context())
 			outputs = append(outputs, out)
