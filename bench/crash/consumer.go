@@ -62,7 +62,7 @@ func (w *worker) consume(ctx context.Context) error {
 	}
 	router.AddMiddleware(w.countDeliveries)
 	if slices.Contains(realGuards, w.Guard) {
-		router.AddMiddleware(guard.Stack) // INSTALL
+		guard.Install(router)
 	}
 	for _, s := range stages {
 		w.addHandler(router, broker, guard, s)

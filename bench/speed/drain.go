@@ -47,7 +47,7 @@ func (s service) start(ctx context.Context, topic string, t *backlogTimer) (stop
 		if s.bare {
 			r.AddMiddleware(guard.Middleware)
 		} else {
-			r.AddMiddleware(guard.Stack) // INSTALL
+			guard.Install(r)
 		}
 		r.AddConsumerHandler(consumerName, topic, sub, handlerFor(func(ctx context.Context, tx *sql.Tx, o order) error {
 			if !isBad(o.ID) {

@@ -51,7 +51,7 @@ func (j *job) guarded(ctx context.Context, st *store.Store, cfg middleware.Confi
 		return nil, err
 	}
 	return j.routed(ctx, func(r *message.Router, sub message.Subscriber) {
-		r.AddMiddleware(guard.Stack) // INSTALL
+		guard.Install(r)
 		r.AddConsumerHandler(consumerName, bizType, sub, handlerFor(do))
 	})
 }
@@ -63,7 +63,7 @@ func (j *job) batched(ctx context.Context, st *store.Store, handler middleware.B
 		return nil, err
 	}
 	return j.routed(ctx, func(r *message.Router, sub message.Subscriber) {
-		r.AddMiddleware(guard.Stack) // INSTALL
+		guard.Install(r)
 		guard.AddBatchHandler(r, consumerName, bizType, sub, handler)
 	})
 }

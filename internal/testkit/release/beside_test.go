@@ -17,7 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
@@ -178,10 +177,7 @@ func (u *upgrade) startThisBuild() (_ *store.Store, stop func()) {
 	}})
 	guard, err := middleware.NewGuard(st, middleware.Config{MaxAttempts: 1000, MaxBackoff: time.Second})
 	require.NoError(u.t, err)
-	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
-	require.NoError(u.t, err)
-	router.AddMiddleware(guard.Stack) // INSTALL
-	router.AddConsumerHandler("stock", u.topic, u.broker.Subscriber(u.topic), func(msg *message.Message) error {
+	return st, runRouter(u.t, guard, u.topic, u.broker.Subscriber(u.topic), func(msg *message.Message) error {
 		entry := string(msg.Payload)
 		switch err := u.db.Effect(msg.Context(), entry); {
 		case err != nil || u.healed.Load():
@@ -193,14 +189,6 @@ func (u *upgrade) startThisBuild() (_ *store.Store, stop func()) {
 		}
 		return nil
 	})
-	done := make(chan error, 1)
-	go func() { done <- router.Run(u.t.Context()) }()
-	select {
-	case <-router.Running():
-	case err := <-done:
-		u.t.Fatal(err)
-	}
-	return st, func() { require.NoError(u.t, errors.Join(router.Close(), <-done)) }
 }
 
 // oldBuild is a process of the first release.

@@ -8,11 +8,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/adapters/memory"
 	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
@@ -24,7 +28,11 @@ func TestEveryVersionsDataOpensAndWorks(t *testing.T) {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
 			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 				loadDump(t, db, version)
-				workWith(t, openShop(t, db))
+				s := openShop(t, db)
+				workWith(t, s)
+				if version >= 2 {
+					finishWaiting(t, s)
+				}
 			})
 		})
 	}
@@ -97,6 +105,23 @@ func workWith(t *testing.T, s shop) {
 	testdb.Await(t, "only the delayed row is left", func() bool { return s.stats() == outbox.Stats{Delayed: 1} })
 }
 
+// finishWaiting requires the stored waiting row to reach its handler as it first did.
+func finishWaiting(t *testing.T, s shop) {
+	require.Equal(t, 1, s.Count("consumer"))
+	require.Equal(t, 1, s.Count("waiting_message WHERE key_hash = ?", tables.KeyHash("waiting")), "later messages of its key must find it")
+	seen := make(chan *message.Message, 1)
+	defer s.consume(func(msg *message.Message) error {
+		seen <- msg
+		return s.Effect(msg.Context(), msg.Metadata[oncemill.MetadataBizID])
+	})()
+	testdb.Await(t, "the waiting row is applied", func() bool { return s.Count("waiting_message") == 0 })
+	require.Equal(t, testdb.Once("dead", "parked", "pending", "waiting"), s.Ledger())
+	msg := <-seen
+	require.True(t, stored("waiting").Equals(msg))
+	delivery, _ := oncemill.DeliveryFrom(msg.Context())
+	require.Equal(t, oncemill.Delivery{Topic: topic, Offset: 0, Key: "waiting", Count: 1}, delivery)
+}
+
 // A build for version 1 reads only the row "version", and knows none of the later columns.
 func TestABuildForVersion1RunsBesideThisOne(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
@@ -164,6 +189,36 @@ func (s shop) deliver(msg *message.Message, failure error) {
 		return nil, errors.Join(failure, s.Effect(msg.Context(), msg.Metadata[oncemill.MetadataBizID]))
 	})(msg)
 	require.NoError(s.t, err)
+}
+
+// consume runs handler behind a broker that holds msgs, until stop is called.
+func (s shop) consume(handler message.NoPublishHandlerFunc, msgs ...*message.Message) (stop func()) {
+	broker, err := adapters.Open(s.t.Context(), adapters.Config{URL: "memory://"}, memory.Driver())
+	require.NoError(s.t, err)
+	require.NoError(s.t, broker.Publisher().Publish(topic, msgs...))
+	guard, err := middleware.NewGuard(s.store, middleware.Config{})
+	require.NoError(s.t, err)
+	stopRouter := runRouter(s.t, guard, topic, broker.Subscriber("stock"), handler)
+	return func() {
+		stopRouter()
+		require.NoError(s.t, broker.Close())
+	}
+}
+
+// runRouter returns once the consumer stock has subscribed.
+func runRouter(t *testing.T, guard *middleware.Guard, topic string, sub message.Subscriber, handler message.NoPublishHandlerFunc) (stop func()) {
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	require.NoError(t, err)
+	guard.Install(router)
+	router.AddConsumerHandler("stock", topic, sub, handler)
+	done := make(chan error, 1)
+	go func() { done <- router.Run(t.Context()) }()
+	select {
+	case <-router.Running():
+	case err := <-done:
+		t.Fatal(err)
+	}
+	return func() { require.NoError(t, errors.Join(router.Close(), <-done)) }
 }
 
 func (s shop) stats() outbox.Stats {

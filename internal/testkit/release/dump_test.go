@@ -46,6 +46,10 @@ func fill(t *testing.T, db *testdb.DB) {
 	s.deliver(stored("applied"), nil)
 	s.deliver(stored("dead"), oncemill.Permanent(errors.New("no such product")))
 
+	stop := s.consume(func(*message.Message) error { return errStillBroken }, stored("waiting"))
+	testdb.Await(t, "the message waits", func() bool { return s.Count("waiting_message WHERE lease_token = 0") == 1 })
+	stop()
+
 	add := func(msg *message.Message) {
 		require.NoError(t, s.store.InTx(t.Context(), func(ctx context.Context) error {
 			msg.SetContext(ctx)
@@ -53,7 +57,7 @@ func fill(t *testing.T, db *testdb.DB) {
 		}))
 	}
 	add(stored("parked"))
-	stop := s.relay(func(*message.Message) error { return oncemill.Permanent(errors.New("too large")) })
+	stop = s.relay(func(*message.Message) error { return oncemill.Permanent(errors.New("too large")) })
 	testdb.Await(t, "the row is parked", func() bool { return s.stats() == outbox.Stats{Parked: 1} })
 	stop()
 	add(stored("pending"))
@@ -65,7 +69,7 @@ func fill(t *testing.T, db *testdb.DB) {
 func dump(t *testing.T, db *testdb.DB) string {
 	text, err := store.MigrationSQL(db.Dialect, store.Config{}, 0)
 	require.NoError(t, err)
-	for _, table := range []string{"idempotent_record", "outbox_message", "dead_letter"} {
+	for _, table := range []string{"idempotent_record", "outbox_message", "dead_letter", "waiting_message", "consumer"} {
 		text += inserts(t, db, table)
 	}
 	return text
