@@ -18,10 +18,15 @@ type board struct {
 	// These have a bit for each order, set when its first submission, its second
 	// and the first handler's output are about to be acked.
 	paid, repeated, shipped bitmap
-	// firstTries has the Unix time in nanoseconds at which each planted order first ran.
-	firstTries []atomic.Int64
+	// tries has an entry for each planted order.
+	tries []tries
 
 	mapped []byte
+}
+
+type tries struct {
+	// first is a Unix time in nanoseconds. alone counts the tries outside a batch.
+	first, alone atomic.Int64
 }
 
 type counters struct {
@@ -56,7 +61,8 @@ func (b bitmap) set(id int) {
 
 func mapBoard(file *os.File, p plan) (*board, error) {
 	header, words := int(unsafe.Sizeof(counters{})), (p.Orders+63)/64
-	size := header + (p.planted()+3*words)*8
+	bitmaps := header + p.planted()*int(unsafe.Sizeof(tries{}))
+	size := bitmaps + 3*words*8
 	if err := file.Truncate(int64(size)); err != nil {
 		return nil, fmt.Errorf("size the shared counters: %w", err)
 	}
@@ -64,11 +70,11 @@ func mapBoard(file *os.File, p plan) (*board, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map the shared counters: %w", err)
 	}
-	all := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&mapped[header+p.planted()*8])), 3*words)
+	all := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&mapped[bitmaps])), 3*words)
 	return &board{
 		counters: (*counters)(unsafe.Pointer(&mapped[0])),
 		paid:     all[:words], repeated: all[words : 2*words], shipped: all[2*words:], mapped: mapped,
-		firstTries: unsafe.Slice((*atomic.Int64)(unsafe.Pointer(&mapped[header])), p.planted()),
+		tries: unsafe.Slice((*tries)(unsafe.Pointer(&mapped[header])), p.planted()),
 	}, nil
 }
 

@@ -31,8 +31,9 @@ func (d defect) letterReason() string {
 }
 
 const (
-	// flakyFor is well past the guard's tries in memory, so the order must go to the waiting table.
-	flakyFor = 3 * time.Second
+	// A flaky order fails for this long, and this often by itself, apart from failing batches.
+	// Both are past the guard's tries in memory, so the order must go to the waiting table.
+	flakyFor, flakyTries = 3 * time.Second, 6
 	// exitNotice lets a signal land that was aimed at a worker just before it met a fatal order.
 	exitNotice = 100 * time.Millisecond
 )
@@ -47,7 +48,7 @@ var (
 type planting struct {
 	defect defect
 	stage  stage
-	// index is the order's place in [board.firstTries].
+	// index is the order's place in [board.tries].
 	index int
 }
 
@@ -85,7 +86,7 @@ func (w *worker) fail(s stage, ids []int) (err error) {
 	}
 	for _, id := range ids {
 		if p, ok := w.plantings[id]; ok && p.stage == s && err == nil {
-			err = w.act(p)
+			err = w.act(p, len(ids) == 1)
 		}
 	}
 	if err != nil {
@@ -94,10 +95,13 @@ func (w *worker) fail(s stage, ids []int) (err error) {
 	return err
 }
 
-func (w *worker) act(p planting) error {
-	first := &w.board.firstTries[p.index]
-	first.CompareAndSwap(0, time.Now().UnixNano())
-	early := time.Since(time.Unix(0, first.Load())) < flakyFor
+func (w *worker) act(p planting, alone bool) error {
+	tries := &w.board.tries[p.index]
+	tries.first.CompareAndSwap(0, time.Now().UnixNano())
+	early := tries.alone.Load() < flakyTries || time.Since(time.Unix(0, tries.first.Load())) < flakyFor
+	if alone {
+		tries.alone.Add(1)
+	}
 	switch {
 	case p.defect == fatal:
 		w.board.slots[w.Slot].ready.Store(false)
