@@ -351,6 +351,9 @@ func (r *Registry) adopt(ctx context.Context, from string, key oncemill.Key) err
 	if !r.cfg.Leased {
 		return holdings.AdoptRecord(ctx, from, key)
 	}
+	if l := r.engine.Tables().Layout(); !l.MayRead(l.Leases()) {
+		return nil // the guard's leases are in Redis, where a merge does not reach
+	}
 	into := key.Consumer
 	key.Consumer = from
 	entryKey := wire.Digest(key)

@@ -145,12 +145,13 @@ func (h *Holdings) Count(ctx context.Context, consumer string) (c HoldingCounts,
 // Any reports whether a consumer has a waiting row, a letter, or else a lease if leased
 // is set and a record if not. A guard has rights on only one of those two tables.
 func (h *Holdings) Any(ctx context.Context, consumer string, leased bool) (bool, error) {
-	statements := []string{h.sql.anyLease}
+	var statements []string
 	if !leased {
-		statements = nil
 		for _, shard := range h.shards {
 			statements = append(statements, shard.anyRow)
 		}
+	} else if l := h.db.Layout(); l.MayRead(l.Leases()) { // a guard whose leases are in Redis needs no such right
+		statements = append(statements, h.sql.anyLease)
 	}
 	var found int64
 	for _, statement := range append(statements, h.sql.anyWaiting, h.sql.anyLetter) {
