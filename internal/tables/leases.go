@@ -38,10 +38,14 @@ type LeaseTerms struct {
 	// TTL is how long the lease lasts unless it is renewed. Retention is how long
 	// the row is kept after that, or after it is done.
 	TTL, Retention time.Duration
+	// KeepUnfinished, if it is longer, replaces Retention until the row is done.
+	KeepUnfinished time.Duration
 }
 
-func (t LeaseTerms) ttlMillis() int64  { return t.TTL.Milliseconds() }
-func (t LeaseTerms) keptMillis() int64 { return (t.TTL + t.Retention).Milliseconds() }
+func (t LeaseTerms) ttlMillis() int64 { return t.TTL.Milliseconds() }
+func (t LeaseTerms) keptMillis() int64 {
+	return (t.TTL + max(t.Retention, t.KeepUnfinished)).Milliseconds()
+}
 
 func newLeases(db *database.DB) *Leases {
 	l, render := &Leases{db: db}, renderer(db, db.Layout().Leases())

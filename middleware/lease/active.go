@@ -37,24 +37,28 @@ type activeLease struct {
 }
 
 // request returns a request for the message's key, with a new holder.
-func (g *Guard) request(m *stack.Message) leasing.Request {
+func (h *handler) request(m *stack.Message) leasing.Request {
 	digest := wire.Digest(m.Key)
-	return leasing.Request{
-		Key: m.Key, Digest: digest[:], Holder: rand.Int64() | 1, TTL: g.cfg.TTL, Retention: g.cfg.Retention,
+	r := leasing.Request{
+		Key: m.Key, Digest: digest[:], Holder: rand.Int64() | 1, TTL: h.cfg.TTL, Retention: h.cfg.Retention,
 		Fingerprint: m.Content.Fingerprint, Matches: func(first []byte) bool { return m.Content.Matches(first, false) },
 	}
+	if h.then != nil {
+		r.KeepUnfinished = answerRetention
+	}
+	return r
 }
 
 // acquire returns no lease for a key that is done. Otherwise close must follow. It waits
 // for another holder until giveUp, or until the message's subscription begins to close.
-func (g *Guard) acquire(m *stack.Message, giveUp time.Time) (*activeLease, leasing.State, error) {
+func (h *handler) acquire(m *stack.Message, giveUp time.Time) (*activeLease, leasing.State, error) {
 	waiting, stop := subscription.UntilClosing(m.Ctx)
 	defer stop()
 	for try := 1; waiting.Err() == nil; try++ {
-		request, asked := g.request(m), time.Now()
+		request, asked := h.request(m), time.Now()
 		// A shutdown lets this finish, since a lease that was granted unseen would last its whole TTL.
 		limited, cancel := context.WithTimeout(m.Ctx, max(request.TTL, grace))
-		state, grant, err := g.backend.Acquire(limited, request)
+		state, grant, err := h.backend.Acquire(limited, request)
 		cancel()
 		switch {
 		case err != nil:
@@ -62,7 +66,7 @@ func (g *Guard) acquire(m *stack.Message, giveUp time.Time) (*activeLease, leasi
 		case state == leasing.Done || state == leasing.Mismatch:
 			return nil, state, nil
 		case state == leasing.Acquired:
-			l := &activeLease{backend: g.backend, request: request, grant: grant}
+			l := &activeLease{backend: h.backend, request: request, grant: grant}
 			l.start(m.Ctx, asked)
 			return l, state, nil
 		case !asked.Before(giveUp):

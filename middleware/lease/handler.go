@@ -30,6 +30,9 @@ import (
 const (
 	// maxAnswerBytes is the largest answer that is stored.
 	maxAnswerBytes = 1 << 20
+	// answerRetention is the least time that an answer waits for its second step. A short
+	// Retention is chosen for repeats, and must not cost a replayed letter a second effect.
+	answerRetention = 90 * 24 * time.Hour
 	// lateLimit is how long the backend has to take the result of a call that was left running.
 	lateLimit = time.Minute
 )
@@ -89,7 +92,7 @@ func (h *handler) Try(m *stack.Message) (engine.Outcome, error) {
 	case state == leasing.Mismatch:
 		return h.report(m, engine.Mismatch)
 	case state == leasing.Done && len(m.Unverified) > 0:
-		return r.secondStep(nil)
+		return r.judgeRecord()
 	case state == leasing.Done:
 		return h.report(m, engine.Duplicate)
 	}
@@ -158,6 +161,14 @@ func (r *run) underLease() (engine.Outcome, error) {
 	if m.Fence != nil {
 		if err := m.Fence.Check(m.Ctx, nil, time.Now()); err != nil {
 			return engine.Failed, err
+		}
+	}
+	if r.then != nil && l.grant.Answer == nil {
+		// A record can outlast the mark. The second step could not commit then, so no effect may be made for it.
+		if recorded, err := r.backend.Store.HasRecord(m.Ctx, m.Key); err != nil {
+			return engine.Failed, backoff.Unavailable(err)
+		} else if recorded {
+			return r.judgeRecord()
 		}
 	}
 	if l.ctx.Err() != nil { // the backend's answer took longer than the lease lasts

@@ -79,7 +79,8 @@ type Config struct {
 	// lease is renewed until it returns. A second step gets as long again. The default is 30s.
 	Timeout time.Duration
 	// Retention is how long a key stays done. A later repeat runs again. The default
-	// is 90 days in SQL and 24 hours in Redis, and the least is 1s.
+	// is 90 days in SQL and 24 hours in Redis, and the least is 1s. A key that has
+	// had a second step also stays done for as long as that step's record is kept.
 	Retention time.Duration
 
 	// MaxAttempts, MinBackoff, MaxBackoff and HoldKeys say what follows a failure under

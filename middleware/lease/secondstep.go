@@ -20,11 +20,33 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
+var errRecordGone = errors.New("lease: the key's record was removed while the message was checked against it")
+
 // secondStep commits the user's second step and the mark together.
-//
-// It is also called with no lease, for a key that is done although an earlier try is
-// [engine.Unverified]. The claim then only finds out whether that try committed early.
 func (r *run) secondStep(answer []byte) (engine.Outcome, error) {
+	return r.claimKey(func(ctx context.Context, tx *engine.Tx) error {
+		if err := r.markIn(ctx, tx); err != nil {
+			return err
+		}
+		return r.callThen(ctx, tx, answer)
+	})
+}
+
+// judgeRecord lets the key's record say what becomes of a message, and runs none of the user's code.
+//
+// With no lease, the key is done although an earlier try is [engine.Unverified], and the
+// claim finds out whether that try committed early. With one, the key is known to have a record.
+func (r *run) judgeRecord() (engine.Outcome, error) {
+	return r.claimKey(func(context.Context, *engine.Tx) error {
+		if r.lease != nil { // the pruner has just taken it, so the next try makes the effect
+			return backoff.Unavailable(errRecordGone)
+		}
+		return nil
+	})
+}
+
+// claimKey runs work in the transaction that adds the key's record, unless there is one.
+func (r *run) claimKey(work func(context.Context, *engine.Tx) error) (engine.Outcome, error) {
 	m := r.m
 	claim := engine.Claim{Unverified: m.Unverified, Record: m.Record()}
 	claim.Record.Matches = func(first *engine.Record) bool { return m.Content.Matches(first.Fingerprint, false) }
@@ -32,13 +54,7 @@ func (r *run) secondStep(answer []byte) (engine.Outcome, error) {
 	ctx := subscription.WithArrival(m.Ctx, nil)
 	result := r.backend.Store.ApplyMessage(ctx, &claim, func(ctx context.Context, tx *engine.Tx, _ []int) error {
 		claim.Unverified = nil // the key was free, so none of those transactions committed it
-		if r.lease == nil {
-			return nil
-		}
-		if err := r.markIn(ctx, tx); err != nil {
-			return err
-		}
-		return r.callThen(ctx, tx, answer)
+		return work(ctx, tx)
 	})
 	m.Unverified = claim.Unverified
 

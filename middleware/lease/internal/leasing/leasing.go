@@ -24,6 +24,9 @@ type Request struct {
 	// TTL is how long the lease lasts unless it is renewed. Retention is how long
 	// the key's entry is kept after that, or after it is done.
 	TTL, Retention time.Duration
+	// KeepUnfinished, if it is longer, replaces Retention until the key is done. Only a
+	// [Transactional] backend heeds it.
+	KeepUnfinished time.Duration
 }
 
 // State is the answer to a request.

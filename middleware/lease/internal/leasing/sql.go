@@ -24,7 +24,7 @@ type sqlBackend struct {
 }
 
 func terms(r Request) tables.LeaseTerms {
-	return tables.LeaseTerms{EntryKey: r.Digest, Holder: r.Holder, TTL: r.TTL, Retention: r.Retention}
+	return tables.LeaseTerms{EntryKey: r.Digest, Holder: r.Holder, TTL: r.TTL, Retention: r.Retention, KeepUnfinished: r.KeepUnfinished}
 }
 
 // Acquire reads first, so that repeats and waiting copies write nothing.
