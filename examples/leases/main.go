@@ -1,5 +1,6 @@
 // Command leases sends five text messages, each asked for four times at once,
-// through a provider that sometimes loses its answer. Each phone gets one text.
+// through a provider that sometimes loses its answer. Each phone gets one text,
+// and the database keeps one receipt for it.
 package main
 
 import (
@@ -34,7 +35,7 @@ func main() {
 const orders, copies = 5, 4
 
 func run(db, redisURL string, out io.Writer) error {
-	return demo.With(db, nil, func(ctx context.Context, env *demo.Env) error {
+	return demo.With(db, []string{"demo_receipts (run VARCHAR(8) NOT NULL, receipt VARCHAR(64) NOT NULL)"}, func(ctx context.Context, env *demo.Env) error {
 		backend := lease.SQL(env.Store)
 		if redisURL != "" {
 			client, err := demo.Redis(ctx, redisURL)
@@ -42,7 +43,7 @@ func run(db, redisURL string, out io.Writer) error {
 				return err
 			}
 			defer client.Close()
-			if backend, err = redislease.New(client, redislease.Config{Logger: demo.Quiet, Observer: env.Observe}); err != nil {
+			if backend, err = redislease.New(client, redislease.Config{Store: env.Store}); err != nil {
 				return err
 			}
 		}
@@ -52,10 +53,20 @@ func run(db, redisURL string, out io.Writer) error {
 		}
 
 		sms := &provider{sent: map[string]bool{}}
-		env.Router.AddConsumerHandler("send-sms", "shipped", env.Broker.Subscriber("send-sms"), func(msg *message.Message) error {
+		send := func(msg *message.Message) (receipt []byte, err error) {
 			l, _ := lease.From(msg.Context())
 			return sms.send(l.Key)
-		}).AddMiddleware(guard.Middleware)
+		}
+		// The second step runs in the transaction that marks the text as sent.
+		keepReceipt := func(msg *message.Message, receipt []byte) error {
+			return env.Exec(msg.Context(), "INSERT INTO demo_receipts (run, receipt) VALUES (?, ?)", env.Run, string(receipt))
+		}
+		if redisURL != "" {
+			keepReceipt = nil // a mark in Redis cannot share a transaction
+		}
+		if _, err := guard.AddHandler(env.Router, "send-sms", "shipped", env.Broker.Subscriber("send-sms"), send, keepReceipt); err != nil {
+			return err
+		}
 		if err := env.Start(ctx); err != nil {
 			return err
 		}
@@ -71,10 +82,14 @@ func run(db, redisURL string, out io.Writer) error {
 		if err := env.Await(ctx, orders*copies); err != nil {
 			return err
 		}
+		receipts, err := env.Rows(ctx, "demo_receipts")
+		if err != nil {
+			return err
+		}
 		sms.mu.Lock()
 		defer sms.mu.Unlock()
-		fmt.Fprintf(out, "%d messages, %d skipped as repeats, %d calls to the provider, %d texts sent\n",
-			orders*copies, env.Events(oncemill.EventDuplicate), sms.calls, len(sms.sent))
+		fmt.Fprintf(out, "%d messages, %d skipped as repeats, %d calls to the provider, %d texts sent, %d receipts kept\n",
+			orders*copies, env.Events(oncemill.EventDuplicate), sms.calls, len(sms.sent), receipts)
 		if len(sms.sent) != orders {
 			return errors.New("a text was lost or doubled")
 		}
@@ -91,12 +106,12 @@ type provider struct {
 
 // send loses its first answer after sending the text. No lease can know that,
 // so the call is repeated, and only the key keeps the text from being sent twice.
-func (p *provider) send(idempotencyKey string) error {
+func (p *provider) send(idempotencyKey string) (receipt []byte, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.sent[idempotencyKey] = true
 	if p.calls++; p.calls == 1 {
-		return errors.New("timeout")
+		return nil, errors.New("timeout")
 	}
-	return nil
+	return []byte("sms-" + idempotencyKey), nil
 }
