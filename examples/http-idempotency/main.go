@@ -53,9 +53,10 @@ func run(db string, out io.Writer) error {
 		if err != nil {
 			return err
 		}
+		guard.Install(env.Router)
 		env.Router.AddConsumerHandler("ship", "orders", env.Broker.Subscriber("ship"), func(msg *message.Message) error {
 			return env.Exec(msg.Context(), "INSERT INTO demo_shipments VALUES (?, ?)", env.Run, string(msg.Payload))
-		}).AddMiddleware(guard.Stack)
+		})
 		if err := env.Start(ctx); err != nil {
 			return err
 		}

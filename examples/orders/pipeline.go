@@ -68,7 +68,7 @@ func (s *shop) consume(ctx context.Context, handler message.NoPublishHandlerFunc
 	if err != nil {
 		return err
 	}
-	router.AddMiddleware(guard.Stack)
+	guard.Install(router)
 	router.AddConsumerHandler(consumer, s.topic, s.broker.Subscriber(consumer), handler)
 	return router.Run(ctx)
 }

@@ -43,7 +43,7 @@ func main() {
 	// Consumer: the handler's writes commit once per bizId.
 	guard := must(middleware.NewGuard(st, middleware.Config{Outbox: box}))
 	router := must(message.NewRouter(message.RouterConfig{}, nil))
-	router.AddMiddleware(guard.Stack)
+	guard.Install(router)
 	router.AddConsumerHandler("sell", "orders", broker.Subscriber("sell"), func(msg *message.Message) error {
 		tx, err := store.Tx(msg.Context())
 		if err != nil {

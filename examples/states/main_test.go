@@ -14,13 +14,10 @@ func TestRun(t *testing.T) {
 	check := func(t *testing.T, url string) {
 		var out strings.Builder
 		require.NoError(t, run(url, &out))
-		assert.Equal(t, `under different ordering keys: done, shipped, paid, paid
-  3 moves so far
-under one ordering key, where shipped holds up paid: shipped, paid
-  4 moves so far
-  parked shipped after 3 attempts
-after a replay of what was parked
-  5 moves so far
+		assert.Equal(t, `a parcel gets: done, shipped, paid, paid
+  so far 3 moves, and 0 parked
+a parcel gets: paid, cancelled
+  so far 4 moves, and 1 parked
 `, out.String())
 	}
 	check(t, "")
