@@ -2,7 +2,7 @@ package engine
 
 // This file is where a failure is classified. It takes whatever went wrong in a
 // transaction, and gives a [Result]. What the guard then does with the message is in
-// middleware/failure.go, and what a group does is in grouping/decide.go.
+// middleware/internal/stack/schedule.go, and what a group does is in grouping/decide.go.
 //
 // A transaction can fail in three places.
 //
