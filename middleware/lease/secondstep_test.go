@@ -231,7 +231,7 @@ func TestAHungEffectsLateAnswerReachesTheSecondStep(t *testing.T) {
 }
 
 func TestASecondStepThatEndsItsTransactionIsParked(t *testing.T) {
-	eachDatabase(t, func(t *testing.T, w world) {
+	eachDatabase(t, func(_ *testing.T, w world) {
 		p := w.process(lease.Config{})
 		p.serve(w.provider.charge, func(msg *message.Message, answer []byte) error {
 			return errors.Join(p.book(msg, answer), testdb.EndTx(msg.Context(), true))

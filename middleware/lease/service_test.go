@@ -39,9 +39,10 @@ var (
 // world is what the processes of one test share.
 type world struct {
 	*testdb.DB
-	t        *testing.T
-	broker   *adapters.Broker
-	provider *provider
+	t            *testing.T
+	broker       *adapters.Broker
+	topic, group string
+	provider     *provider
 	// inRedis is nil if the leases are in the database.
 	inRedis *site
 }
@@ -49,7 +50,7 @@ type world struct {
 func newWorld(t *testing.T, db *testdb.DB) world {
 	broker := must(adapters.Open(t.Context(), adapters.Config{URL: "memory://", Logger: quiet}, memory.Driver()))
 	t.Cleanup(func() { assert.NoError(t, broker.Close()) })
-	return world{DB: db, t: t, broker: broker, provider: &provider{}}
+	return world{DB: db, t: t, broker: broker, topic: paymentsTopic, group: "cashier", provider: &provider{}}
 }
 
 func (w world) withRedis() world {
@@ -74,7 +75,7 @@ func eachBackend(t *testing.T, test func(*testing.T, world), kinds ...string) {
 }
 
 func (w world) publish(msgs ...*message.Message) {
-	require.NoError(w.t, w.broker.Publisher().Publish(paymentsTopic, msgs...))
+	require.NoError(w.t, w.broker.Publisher().Publish(w.topic, msgs...))
 }
 
 func (w world) awaitRows(from string, n int) {
@@ -164,7 +165,7 @@ type process struct {
 }
 
 func (w world) process(cfg lease.Config) *process {
-	p := &process{world: w, router: message.NewDefaultRouter(nil), sub: w.broker.Subscriber("cashier")}
+	p := &process{world: w, router: message.NewDefaultRouter(nil), sub: w.broker.Subscriber(w.group)}
 	p.store = w.Store(store.Config{Logger: slog.New(slog.NewTextHandler(p, nil)), Observer: p.observe})
 	backend := lease.SQL(p.store)
 	if w.inRedis != nil {
@@ -183,13 +184,13 @@ type (
 
 // serve starts the router with one leased handler.
 func (p *process) serve(effect effectFunc, then stepFunc) *process {
-	must(p.guard.AddHandler(p.router, "charge", paymentsTopic, p.sub, effect, then))
+	must(p.guard.AddHandler(p.router, "charge", p.topic, p.sub, effect, then))
 	return p.start()
 }
 
 // serveUnder starts the router with one handler under the given middleware.
 func (p *process) serveUnder(effect effectFunc, middleware ...message.HandlerMiddleware) *process {
-	p.router.AddConsumerHandler("charge", paymentsTopic, p.sub, func(msg *message.Message) error {
+	p.router.AddConsumerHandler("charge", p.topic, p.sub, func(msg *message.Message) error {
 		_, err := effect(msg)
 		return err
 	}).AddMiddleware(middleware...)
