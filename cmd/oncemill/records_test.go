@@ -73,7 +73,7 @@ func TestLifeOfARecord(t *testing.T) {
 		assert.ElementsMatch(t, []any{"archived", "applied", "pending", "dead"}, c.json(exitOK, "trace", "old-3").each("events", "state"))
 		assert.Regexp(t, `(?s)^\S+ \S+  archived: .*dead d1: .*error +no tariff\n`, c.ok("trace", "old-3"))
 		assert.Empty(t, c.json(exitNotFound, "trace", "OLD-3")["events"])
-		assert.Regexp(t, `1 pending(?s:.*)dead letters +1\n$`, c.ok("stats", "--backlog"))
+		assert.Regexp(t, `1 pending(?s:.*)dead letters +1\nwaiting +0,`, c.ok("stats", "--backlog"))
 
 		time.Sleep(1100 * time.Millisecond) // the records reach the least age
 		assert.EqualValues(t, 2, c.json(exitOK, "prune", "--older-than", "1s", "--yes")["pruned"])

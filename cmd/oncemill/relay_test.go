@@ -78,7 +78,7 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			}
 			c := cli{t: t, always: []string{"--config", writeFile(t, "database:\n  url: "+db.URL+"\nbroker:\n  url: "+url+"\n")}}
 			c.ok("migrate")
-			assert.Regexp(t, "^(ok .*\n){7}$", c.ok("doctor"))
+			assert.Regexp(t, "^(ok .*\n){11}$", c.ok("doctor"))
 
 			broker, group := openBroker(t, url), testenv.Name("stock")
 			topic := adaptertest.Topic(t, broker, group)
@@ -106,22 +106,16 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			assert.Equal(t, "milk", c.ok("dead", "show", ref, "--payload"))
 
 			mended.Store(true)
-			c.ok("dead", "replay", ref)
-			c.ok("dead", "replay", "--biz-id", "A-2", "--yes")
-			assert.ElementsMatch(t, []any{"replaying", "pending", "pending"}, c.json(exitOK, "trace", "A-2").each("events", "state"))
-			// This shares their key, so once it is applied both replays have been handled.
-			insertRow(db, topic, "last", "{}", "")
-			db.MustExec("UPDATE outbox_message SET msg_key = ?", []byte("A-2"))
+			c.ok("dead", "replay", ref) // with no relay running
+			testdb.Await(t, "the replay is handled", func() bool { return db.Count("dead_letter") == 1 })
 			relay = c.start("relay")
 			other := c.json(exitOK, "trace", "A-3").each("events", "ref")[0].(string)
 			status, _ := get(t, c.start("console", "--allow-changes").url+"/replay", posting("ref="+other))
 			require.Equal(t, http.StatusOK, status)
-			testdb.Await(t, "the replays are handled", func() bool {
-				return db.Ledger()["last"] > 0 && db.Count("dead_letter") == 0 && db.Count("outbox_message") == 0
-			})
+			testdb.Await(t, "the console's replay is handled", func() bool { return db.Count("dead_letter") == 0 })
 
-			assert.Equal(t, testdb.Once("A-1", "A-2", "A-3", "last"), db.Ledger())
-			assert.EqualValues(t, 4, c.json(exitOK, "stats")["records"])
+			assert.Equal(t, testdb.Once("A-1", "A-2", "A-3"), db.Ledger())
+			assert.EqualValues(t, 3, c.json(exitOK, "stats")["records"])
 			_, metrics := get(t, relay.url+"/metrics")
 			assert.Contains(t, metrics, "oncemill_store_up 1")
 			assert.NotContains(t, metrics, "oncemill_dead_letters{")

@@ -196,7 +196,7 @@ func (s shop) consume(handler message.NoPublishHandlerFunc, msgs ...*message.Mes
 	broker, err := adapters.Open(s.t.Context(), adapters.Config{URL: "memory://"}, memory.Driver())
 	require.NoError(s.t, err)
 	require.NoError(s.t, broker.Publisher().Publish(topic, msgs...))
-	guard, err := middleware.NewGuard(s.store, middleware.Config{})
+	guard, err := middleware.NewGuard(s.Store(store.Config{}), middleware.Config{}) // a store of its own, as in another process
 	require.NoError(s.t, err)
 	stopRouter := runRouter(s.t, guard, topic, broker.Subscriber("stock"), handler)
 	return func() {

@@ -152,6 +152,10 @@ func (p *pump) pass(msg *message.Message) {
 	if a := subscription.ArrivalFrom(msg.Context()); a == nil || a.Subscription == nil || a.Subscription.Topic != p.topic {
 		p.adopt(msg)
 	}
+	// Not every subscriber derives its messages' contexts from the one that Subscribe got.
+	if p.bound.handler != "" && msg.Context().Value(p.bound) == nil {
+		msg.SetContext(context.WithValue(msg.Context(), p.bound, true))
+	}
 	p.out <- msg
 }
 
@@ -169,9 +173,6 @@ func (p *pump) adopt(msg *message.Message) {
 	original.Payload = bytes.Clone(original.Payload)
 	ctx := subscription.WithArrival(context.WithoutCancel(theirs),
 		&subscription.Arrival{Subscription: p.foreign, Original: original, OwnedSince: p.ownedSince, Closing: p.ctx})
-	if p.bound.handler != "" {
-		ctx = context.WithValue(ctx, p.bound, true)
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	msg.SetContext(ctx)
 	acked, nacked := msg.Acked(), msg.Nacked()

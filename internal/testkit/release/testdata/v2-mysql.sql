@@ -107,11 +107,31 @@ CREATE TABLE IF NOT EXISTS one_time_token (
 
 INSERT INTO oncemill_meta (name, value) VALUES ('version', 1), ('shards', 1), ('store_id', CONV(HEX(RANDOM_BYTES(7)), 16, 10));
 
+CREATE TABLE IF NOT EXISTS consumer (
+    name         VARBINARY(255) NOT NULL PRIMARY KEY,
+    handler      BLOB NOT NULL,
+    topic        BLOB NOT NULL,
+    group_name   BLOB NOT NULL,
+    service      VARBINARY(255) NOT NULL,
+    state        VARBINARY(255) NOT NULL,
+    merged_into  VARBINARY(255) NOT NULL,
+    intake       BIGINT NOT NULL,
+    build        BIGINT NOT NULL,
+    dropped_in   BIGINT NOT NULL,
+    slowed_until BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    alive_at     BIGINT NOT NULL,
+    alive_until  BIGINT NOT NULL,
+    applied_at   BIGINT NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
+
 SET @oncemill_lock_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout = 2;
 
 ALTER TABLE dead_letter ADD COLUMN reason VARBINARY(32) NOT NULL DEFAULT x'';
 
 ALTER TABLE dead_letter ADD COLUMN split_bytes BIGINT;
+
+ALTER TABLE dead_letter ADD COLUMN delivery LONGBLOB;
 
 SET SESSION lock_wait_timeout = @oncemill_lock_wait;
 
@@ -127,21 +147,68 @@ SET @oncemill_lock_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout
 
 ALTER TABLE effect_lease ADD COLUMN fingerprint VARBINARY(16);
 
+ALTER TABLE effect_lease ADD COLUMN first_key VARBINARY(32);
+
+ALTER TABLE effect_lease ADD COLUMN answer MEDIUMBLOB;
+
 SET SESSION lock_wait_timeout = @oncemill_lock_wait;
+
+CREATE TABLE IF NOT EXISTS process_run (
+    token    BIGINT NOT NULL PRIMARY KEY,
+    service  VARBINARY(255) NOT NULL,
+    alive_at BIGINT NOT NULL,
+    running  VARBINARY(32) NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
+
+CREATE TABLE IF NOT EXISTS waiting_message (
+    id           BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    letter_key   VARBINARY(32) NOT NULL,
+    letter_id    BIGINT NOT NULL,
+    consumer     VARBINARY(255) NOT NULL,
+    biz_type     VARBINARY(128) NOT NULL,
+    biz_id       VARBINARY(255) NOT NULL,
+    execute_time BIGINT NOT NULL,
+    key_hash     BIGINT NOT NULL,
+    place        BIGINT NOT NULL,
+    due_at       BIGINT NOT NULL,
+    retry_at     BIGINT NOT NULL,
+    lease_token  BIGINT NOT NULL,
+    attempts     BIGINT NOT NULL,
+    failures     BIGINT NOT NULL,
+    last_error   LONGBLOB NOT NULL,
+    topic        LONGBLOB NOT NULL,
+    message_id   LONGBLOB NOT NULL,
+    metadata     LONGBLOB NOT NULL,
+    payload      LONGBLOB NOT NULL,
+    delivery     LONGBLOB NOT NULL,
+    split_bytes  BIGINT,
+    created_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+    UNIQUE (letter_key, letter_id),
+    KEY waiting_message_due (consumer, due_at),
+    KEY waiting_message_key (consumer, key_hash, place, id),
+    KEY waiting_message_lease (lease_token),
+    KEY waiting_message_biz_id (biz_id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
 
 INSERT INTO oncemill_meta (name, value) VALUES ('version_2', 2);
 
 INSERT INTO idempotent_record (consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, created_at)
-VALUES (x'73746f636b', x'6f72646572', x'6170706c696564', 0, x'757569642d6170706c696564', x'6f7264657273', x'33', 7, x'7fcc8a45b5a6cec4384b2ee4a8acc646', 2095640146487604047, '2026-12-29 16:02:40.250192');
+VALUES (x'73746f636b', x'6f72646572', x'6170706c696564', 0, x'757569642d6170706c696564', x'6f7264657273', x'33', 7, x'7fcc8a45b5a6cec4384b2ee4a8acc646', 5452168836975120531, '2026-12-30 00:46:50.277594');
 
 INSERT INTO outbox_message (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at, state, lease_token, attempts, last_error, created_at)
-VALUES (x'6f7264657273', x'757569642d7061726b6564', x'7061726b6564', x'6f72646572', x'7061726b6564', x'7b2262697a4964223a227061726b6564222c2262697a54797065223a226f72646572222c226b6579223a227061726b6564222c226e6f7465223a22e8aea2e58d95227d', x'00ff7061726b6564', 0, '2026-12-29 16:02:40.790776', 2, 0, 1, x'746f6f206c61726765', '2026-12-29 16:02:40.626691');
+VALUES (x'6f7264657273', x'757569642d7061726b6564', x'7061726b6564', x'6f72646572', x'7061726b6564', x'7b2262697a4964223a227061726b6564222c2262697a54797065223a226f72646572222c226b6579223a227061726b6564222c226e6f7465223a22e8aea2e58d95227d', x'00ff7061726b6564', 0, '2026-12-30 00:46:51.203945', 2, 0, 1, x'746f6f206c61726765', '2026-12-30 00:46:51.197464');
 
 INSERT INTO outbox_message (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at, state, lease_token, attempts, last_error, created_at)
-VALUES (x'6f7264657273', x'757569642d70656e64696e67', x'70656e64696e67', x'6f72646572', x'70656e64696e67', x'5b5b22596d6c3656486c775a513d3d222c2262334a6b5a58493d225d2c5b22626d39305a513d3d222c222f773d3d225d2c5b22596d6c365357513d222c22634756755a476c755a773d3d225d2c5b2261325635222c22634756755a476c755a773d3d225d5d', x'00ff70656e64696e67', 0, '2026-12-29 16:02:40.912994', 0, 0, 0, NULL, '2026-12-29 16:02:40.912994');
+VALUES (x'6f7264657273', x'757569642d70656e64696e67', x'70656e64696e67', x'6f72646572', x'70656e64696e67', x'5b5b22626d39305a513d3d222c222f773d3d225d2c5b22596d6c365357513d222c22634756755a476c755a773d3d225d2c5b2261325635222c22634756755a476c755a773d3d225d2c5b22596d6c3656486c775a513d3d222c2262334a6b5a58493d225d5d', x'00ff70656e64696e67', 0, '2026-12-30 00:46:51.217601', 0, 0, 0, NULL, '2026-12-30 00:46:51.217601');
 
 INSERT INTO outbox_message (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at, state, lease_token, attempts, last_error, created_at)
-VALUES (x'6f7264657273', x'757569642d64656c61796564', x'64656c61796564', x'6f72646572', x'64656c61796564', x'7b2262697a4964223a2264656c61796564222c2262697a54797065223a226f72646572222c226578656375746554696d65223a2237323538313138343030303030222c226b6579223a2264656c61796564222c226e6f7465223a22e8aea2e58d95227d', x'00ff64656c61796564', 1, '2200-01-01 00:00:00.000000', 0, 0, 0, NULL, '2026-12-29 16:02:40.949301');
+VALUES (x'6f7264657273', x'757569642d64656c61796564', x'64656c61796564', x'6f72646572', x'64656c61796564', x'7b2262697a4964223a2264656c61796564222c2262697a54797065223a226f72646572222c226578656375746554696d65223a2237323538313138343030303030222c226b6579223a2264656c61796564222c226e6f7465223a22e8aea2e58d95227d', x'00ff64656c61796564', 1, '2200-01-01 00:00:00.000000', 0, 0, 0, NULL, '2026-12-30 00:46:51.219729');
 
-INSERT INTO dead_letter (letter_key, consumer, biz_type, biz_id, execute_time, message_id, topic, metadata, payload, last_error, attempts, replaying, created_at, reason, split_bytes)
-VALUES (x'6b97e0175e86fda30e97b7cf1347b806e0d2a3b1d7e33f065361589297018f76', x'73746f636b', x'6f72646572', x'64656164', 0, x'757569642d64656164', x'6f7264657273', x'7b2262697a4964223a2264656164222c2262697a54797065223a226f72646572222c226b6579223a2264656164222c226e6f7465223a22e8aea2e58d95227d', x'00ff64656164', x'6e6f20737563682070726f64756374', 1, 0, '2026-12-29 16:02:40.571935', x'6661696c6564', NULL);
+INSERT INTO dead_letter (letter_key, consumer, biz_type, biz_id, execute_time, message_id, topic, metadata, payload, last_error, attempts, replaying, created_at, reason, split_bytes, delivery)
+VALUES (x'6b97e0175e86fda30e97b7cf1347b806e0d2a3b1d7e33f065361589297018f76', x'73746f636b', x'6f72646572', x'64656164', 0, x'757569642d64656164', x'6f7264657273', x'7b2262697a4964223a2264656164222c2262697a54797065223a226f72646572222c226b6579223a2264656164222c226e6f7465223a22e8aea2e58d95227d', x'00ff64656164', x'6e6f20737563682070726f64756374', 1, 0, '2026-12-30 00:46:50.284625', x'6661696c6564', NULL, x'7b22746f706963223a2262334a6b5a584a7a222c22706172746974696f6e223a224d773d3d222c226f6666736574223a377d');
+
+INSERT INTO waiting_message (letter_key, letter_id, consumer, biz_type, biz_id, execute_time, key_hash, place, due_at, retry_at, lease_token, attempts, failures, last_error, topic, message_id, metadata, payload, delivery, split_bytes, created_at)
+VALUES (x'0a5f3f80a59c22c98d8005c27fcc75fe79e9a4bd667e2ecea0160a779be16ee6', 0, x'73746f636b', x'6f72646572', x'77616974696e67', 0, 4640908786818019110, 4611686018427387904, 1798591612072, 1798591612072, 0, 4, 4, x'7374696c6c2062726f6b656e', x'6f7264657273', x'757569642d77616974696e67', x'7b2262697a4964223a2277616974696e67222c2262697a54797065223a226f72646572222c226b6579223a2277616974696e67222c226e6f7465223a22e8aea2e58d95227d', x'00ff77616974696e67', x'7b22746f706963223a2262334a6b5a584a7a222c226f6666736574223a302c22636f756e74223a317d', NULL, '2026-12-30 00:46:51.183158');
+
+INSERT INTO consumer (name, handler, topic, group_name, service, state, merged_into, intake, build, dropped_in, slowed_until, created_at, alive_at, alive_until, applied_at)
+VALUES (x'73746f636b', x'73746f636b', x'6f7264657273', x'73746f636b', x'6769746875622e636f6d2f6f6e63656d696c6c2f6f6e63656d696c6c2f696e7465726e616c2f746573746b69742f72656c656173652e74657374', x'616374697665', x'', 2, 110726360935920194, 0, 0, 1798591610273, 1798591610393, 1798591611193, 0);
