@@ -144,7 +144,7 @@ func CheckReplay(t *testing.T, target Target, topic, group string) Seen {
 	awaitWaiting(t, db, 0)
 	stop()
 	assert.Equal(t, testdb.Once("applied"), db.Ledger())
-	assert.Zero(t, db.Count("outbox"))
+	assert.Zero(t, db.Count("outbox_message"))
 	return first
 }
 
