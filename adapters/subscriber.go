@@ -33,6 +33,7 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
+	ctx, end := context.WithCancel(ctx)
 	cfg, reading := s.broker.cfg, &s.broker.reading
 	unlist := reading.add(topic, s.group)
 	win := window.New(ctx, window.Config{
@@ -41,9 +42,11 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		MaxNackDelay: cfg.MaxNackDelay,
 		DrainTimeout: cfg.CloseTimeout,
 		Names:        subscription.Names{Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }},
+		End:          end,
 	})
 	stop, err := s.broker.conn.Subscribe(ctx, topic, s.group, win)
 	if err != nil {
+		end()
 		win.Close()
 		unlist()
 		leave()

@@ -340,7 +340,9 @@ func TestAMergeUnderTrafficAppliesEachMessageOnce(t *testing.T) {
 				return false
 			}
 		})
-		old.stop()
+		// The old process gives up its share of the group by itself.
+		f.awaitLedger(len(f.sent))
+		testdb.Await(t, "the old handler ends", func() bool { f.send(1); return old.router.IsClosed() })
 		f.awaitLedger(len(f.sent))
 		heir.stop()
 		f.pod(cfg).reading("new", "rewound").run().awaitDuplicates(len(f.sent))
@@ -358,8 +360,7 @@ func TestAMessageIsNotAckedIfAMergeHasPassedItsLetterBy(t *testing.T) {
 		return frozenError{func() { merge.Do(func() { f.merge("old", "new") }) }}
 	}).run()
 	f.send(1)
-	testdb.Await(t, "it is fenced off", func() bool { return strings.Contains(old.logged(), "paused or merged since") })
-	old.stop()
+	testdb.Await(t, "the old handler ends", old.router.IsClosed)
 
 	f.pod(cfg).reading("new", "stock").run()
 	f.awaitLedger(1)

@@ -70,6 +70,7 @@ func TestABacklogBehindABusyPoolIsStillGrouped(t *testing.T) {
 	for _, warm := range []bool{false, true} {
 		r := newRig(t, testdb.New(t, testdb.SQLite), middleware.Config{GroupSize: 32})
 		f := r.serve(r.effect)
+		f.mustAck(t, message.NewMessage("", nil)) // it is parked, but registers the consumer, which the backlog would wait for
 		if warm {
 			f.mustAck(t, order("first"))
 		}

@@ -102,7 +102,7 @@ func TestAWaitingMessageComesBackAsItWasFirstDelivered(t *testing.T) {
 			d, _ := oncemill.DeliveryFrom(msg.Context())
 			seen <- sight{string(msg.Payload), msg.Metadata, d}
 			if first("") {
-				return nil, oncemill.RetryAfter(errHandler, 1100*time.Millisecond)
+				return nil, errSoon
 			}
 			return []*message.Message{order("out")}, nil
 		})
@@ -126,7 +126,7 @@ func TestAWaitingMessageKeepsItsKeyIfTheExtractorChanges(t *testing.T) {
 	first := firstTime()
 	s.install(func(*message.Message) error {
 		if first("") {
-			return oncemill.RetryAfter(errHandler, 1100*time.Millisecond)
+			return errSoon
 		}
 		return nil
 	})
@@ -147,7 +147,7 @@ func TestMiddlewareOutsideCannotDropAWaitingMessage(t *testing.T) {
 			return h(msg)
 		}
 	})
-	s.install(failing("A").handler(s.rig, oncemill.RetryAfter(errHandler, 1100*time.Millisecond)))
+	s.install(failing("A").handler(s.rig, errSoon))
 	s.publish(order("A"))
 	s.awaitEvents(oncemill.EventParked, 1)
 	s.awaitWaiting(0)
@@ -346,7 +346,7 @@ func TestAMessageTooLargeForAStatementWaitsAndIsReplayed(t *testing.T) {
 		var tries atomic.Int32
 		s.install(func(got *message.Message) error {
 			if tries.Add(1) <= 2 || !bytes.Equal(msg.Payload, got.Payload) {
-				return oncemill.RetryAfter(errHandler, 1100*time.Millisecond)
+				return errSoon
 			}
 			return s.effect(got)
 		})
@@ -432,7 +432,7 @@ func TestAShutdownGivesBackTheRowsThatItHasLeased(t *testing.T) {
 			return h(msg)
 		}
 	})
-	s.install(func(*message.Message) error { return oncemill.RetryAfter(errHandler, 1100*time.Millisecond) })
+	s.install(func(*message.Message) error { return errSoon })
 	s.publish(order("A"))
 	<-entered
 	require.NoError(t, s.router.Close())

@@ -88,14 +88,16 @@ const firstPatience = 200 * time.Millisecond
 func (c *check) failAfterWrites() {
 	c.tb.Helper()
 	c.step = "after the handler ran and its transaction was rolled back"
-	commits := c.commits()
 	for patience := firstPatience; ; patience *= 4 {
 		var cutShort atomic.Bool
+		var commits atomic.Int64
+		commits.Store(c.commits())
 		err := c.rig.deliver(c.msg, func(msg *message.Message) ([]*message.Message, error) {
 			scope, err := engine.ScopeFrom(msg.Context())
 			if err != nil {
 				return nil, err
 			}
+			commits.Store(c.commits()) // by now the guard has registered its consumer, which is a commit too
 			if patience < c.cfg.Timeout {
 				defer time.AfterFunc(patience, func() {
 					cutShort.Store(true)
@@ -114,7 +116,7 @@ func (c *check) failAfterWrites() {
 			c.requireSuccess(err)
 		}
 		c.requireSettled(outsideWrite)
-		if c.commits() != commits {
+		if c.commits() != commits.Load() {
 			c.fail(outsideWrite + "\nThe state does not show the write, but the database saw it commit.")
 		}
 		if !cutShort.Load() {

@@ -105,7 +105,8 @@ type feed struct {
 
 func (f *feed) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	names := subscription.Names{Topic: topic, Group: topic, Groups: func() []string { return []string{topic} }}
-	f.way, f.since = subscription.New(ctx, names, f.messages, patience), time.Now()
+	ctx, end := context.WithCancel(ctx)
+	f.way, f.since = subscription.New(ctx, end, names, f.messages, patience), time.Now()
 	f.way.Greet()
 	go func() {
 		f.way.Wait()

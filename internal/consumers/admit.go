@@ -148,6 +148,7 @@ func (m *Member) judge(ctx context.Context, me tables.Consumer) (own tables.Cons
 	switch {
 	case own.MergedInto != "":
 		err = m.mergedError(own.MergedInto)
+		m.end()
 	case exists && !mayTakeOver(own, me):
 		err = m.sharedError(own)
 	case len(earlier) > 0:

@@ -29,6 +29,9 @@ type Handler struct {
 	Groups func() []string
 	// Closes is set if [Member.Close] will be called when the handler stops.
 	Closes bool
+	// End, unless it is nil, stops the handler. A consumer that has been merged into another
+	// must leave its group, or it would keep partitions or a queue from its heir.
+	End func()
 }
 
 // Member is one handler in the registry. It is safe for concurrent use.
@@ -115,12 +118,19 @@ func (m *Member) see(ctx context.Context, now standing, asked time.Time) {
 	case now == before:
 	case now.mergedInto != "":
 		log.ErrorContext(ctx, "consumer has stopped, and its messages stay with the broker", "consumer", m.Name, "error", m.mergedError(now.mergedInto))
+		m.end()
 	case now.receiving:
 		log.WarnContext(ctx, "consumer waits for a merge into it; if the merge was interrupted, run it again", "consumer", m.Name)
 	case now.paused:
 		log.WarnContext(ctx, "consumer is paused until oncemill consumers resume", "consumer", m.Name)
 	case before.stopped():
 		log.InfoContext(ctx, "consumer has resumed", "consumer", m.Name)
+	}
+}
+
+func (m *Member) end() {
+	if m.End != nil {
+		m.End()
 	}
 }
 

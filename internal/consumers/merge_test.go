@@ -180,7 +180,7 @@ func TestAMergeMovesWaitingRowsAndLetters(t *testing.T) {
 		assert.Equal(t, tables.HoldingCounts{Records: 1, Waiting: 1, Letters: 1}, c.holdings("bystander"))
 		assert.Equal(t, 2, c.Count("dead_letter WHERE replaying = 1"), "a replay that was sent to the old name will never arrive")
 
-		require.NoError(t, waiting.RemoveLeased(ctx, running))
+		require.NoError(t, kept.Of(c.operator).RemoveLeased(ctx, running))
 		_, leased, err = waiting.Lease(ctx, "new", 10, time.Hour)
 		require.NoError(t, err)
 		assert.Len(t, leased, 2, "the row is due at once, and the old name can no longer remove it")

@@ -83,8 +83,8 @@ type Failure struct {
 }
 
 // Add stores a letter. If letterKey has one already, that one keeps its message and takes the new failure.
-func (t *DeadLetters) Add(ctx context.Context, letterKey []byte, topic string, c Content, f Failure) error {
-	_, err := t.db.Write(ctx, t.sql.add, addArgs(letterKey, topic, c, nil, f)...)
+func (t *DeadLetters) Add(ctx context.Context, tx dbconn.Execer, letterKey []byte, topic string, c Content, f Failure) error {
+	_, err := t.db.Exec(ctx, tx, t.sql.add, addArgs(letterKey, topic, c, nil, f)...)
 	return err
 }
 
@@ -100,8 +100,8 @@ func addArgs(letterKey []byte, topic string, c Content, splitBytes any, f Failur
 
 // NoteFailedReplay puts the failure of a replay into its letter, or returns [ErrNotFound].
 // It also stores the key, because the replay may have run under a better one than the letter had.
-func (t *DeadLetters) NoteFailedReplay(ctx context.Context, letterKey []byte, f Failure) error {
-	return found(t.db.Write(ctx, t.sql.noteFailedReplay,
+func (t *DeadLetters) NoteFailedReplay(ctx context.Context, tx dbconn.Execer, letterKey []byte, f Failure) error {
+	return found(t.db.Exec(ctx, tx, t.sql.noteFailedReplay,
 		[]byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime, []byte(f.Reason), ErrorText(f.Err), f.Attempts, letterKey))
 }
 
@@ -123,6 +123,12 @@ func (t *DeadLetters) Find(ctx context.Context, letterKey []byte) (letter Kept, 
 		return letter, false, nil
 	}
 	return letter, err == nil, err
+}
+
+// IDOf returns the id of the letter with letterKey, or [ErrNotFound].
+func (t *DeadLetters) IDOf(ctx context.Context, tx dbconn.Querier, letterKey []byte) (int64, error) {
+	letter, err := t.Kept.readOne(ctx, tx, Filter{letterKey: string(letterKey)}, Summary)
+	return letter.Ref.ID, err
 }
 
 // Remove deletes a letter, or returns [ErrNotFound].

@@ -69,7 +69,7 @@ func newWaiting(db *database.DB) *Waiting {
 			retry_at = {{millis now}}, due_at = {{millis now}}`)
 	t.sql.load = render(`
 		SELECT letter_key, letter_id, consumer, biz_type, biz_id, execute_time, key_hash,
-			topic, message_id, metadata, payload, delivery, split_bytes IS NOT NULL, lease_token,
+			topic, message_id, metadata, payload, delivery, split_bytes IS NOT NULL, ABS(lease_token),
 			place, attempts, failures, last_error, retry_at - {{millis now}},
 			(SELECT f.id FROM {{table}} f {{useIndex "_key"}}
 				WHERE f.consumer = w.consumer AND f.key_hash = w.key_hash ORDER BY f.place, f.id LIMIT 1)
@@ -78,9 +78,9 @@ func newWaiting(db *database.DB) *Waiting {
 		{{updateByID}} SET lease_token = 0,
 			place = ?, attempts = ?, failures = ?, last_error = ?,
 			retry_at = {{millis now}} + ?, due_at = COALESCE(?, {{millis now}} + ?)
-		WHERE id = ? AND lease_token = ?`)
+		WHERE id = ? AND ABS(lease_token) = ?`)
 	t.sql.remove = render(`{{deleteByID}} WHERE id = ?`)
-	t.sql.removeLeased = render(`{{deleteByID}} WHERE id = ? AND lease_token = ?`)
+	t.sql.removeLeased = render(`{{deleteByID}} WHERE id = ? AND ABS(lease_token) = ?`)
 	t.sql.removeOfLetter = render(`DELETE FROM {{table}} WHERE letter_key = ? AND letter_id = ?`)
 	t.due = renderWaitingDueSQL(db, render)
 	t.operator = renderWaitingOperatorSQL(db, render)
@@ -163,6 +163,12 @@ func (t *Waiting) AddInParts(ctx context.Context, tx dbconn.Execer, w WaitingRow
 	return t.parts.replace(ctx, tx, w.partsKey(), w.Content)
 }
 
+// AddHold is [Waiting.Add] in a transaction, for a row that stands for a letter.
+func (t *Waiting) AddHold(ctx context.Context, tx dbconn.Execer, w WaitingRow) error {
+	_, err := t.db.Exec(ctx, tx, t.sql.add, w.addArgs(Content{}, nil)...)
+	return err
+}
+
 // PutReplay stores a letter's row, due now. If the letter has one already, it starts
 // afresh, and its lease ends, so that whoever had it can no longer remove it.
 func (t *Waiting) PutReplay(ctx context.Context, tx dbconn.Execer, w WaitingRow) error {
@@ -205,17 +211,19 @@ func (t *Waiting) Reschedule(ctx context.Context, w WaitingRow, r Retry) error {
 // Remove deletes a loaded row whoever has its lease, or returns [ErrNotFound].
 // [Waiting.Advance] must follow the commit.
 func (t *Waiting) Remove(ctx context.Context, tx dbconn.Execer, w WaitingRow) error {
-	if err := found(t.db.Exec(ctx, tx, t.sql.remove, w.ID)); err != nil || !w.InParts {
+	return t.remove(ctx, tx, w, t.sql.remove, w.ID)
+}
+
+// RemoveLeased is [Waiting.Remove], but also gives [ErrNotFound] if the lease that w was loaded with has ended.
+func (t *Waiting) RemoveLeased(ctx context.Context, tx dbconn.Execer, w WaitingRow) error {
+	return t.remove(ctx, tx, w, t.sql.removeLeased, w.ID, w.Token)
+}
+
+func (t *Waiting) remove(ctx context.Context, tx dbconn.Execer, w WaitingRow, statement string, args ...any) error {
+	if err := found(t.db.Exec(ctx, tx, statement, args...)); err != nil || !w.InParts {
 		return err
 	}
 	return t.parts.remove(ctx, tx, w.partsKey())
-}
-
-// RemoveLeased deletes a row that is not in parts, unless the lease that it was loaded
-// with has ended. [Waiting.Advance] must follow.
-func (t *Waiting) RemoveLeased(ctx context.Context, w WaitingRow) error {
-	_, err := t.db.Write(ctx, t.sql.removeLeased, w.ID, w.Token)
-	return err
 }
 
 // RemoveOfLetter deletes the row, if any, that stands for a letter. [Waiting.Advance] must follow the commit.

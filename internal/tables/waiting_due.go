@@ -37,9 +37,9 @@ func renderWaitingDueSQL(db *database.DB, render func(string) string) waitingDue
 		page: render(`
 			SELECT key_hash, due_at FROM {{table}} {{useIndex "_key"}}
 			WHERE consumer = ? AND key_hash > ? ORDER BY key_hash, place, id LIMIT ?`),
-		lease: update(`lease_token = ?, due_at = {{millis now}} + ?`,
+		lease: update(`lease_token = CASE WHEN lease_token > 0 THEN -lease_token ELSE ? END, due_at = {{millis now}} + ?`,
 			`{{useIndex "_due"}} WHERE consumer = ? AND due_at <= {{millis now}} ORDER BY due_at LIMIT ?`),
-		renew: update(`due_at = {{millis now}} + ?`,
+		renew: update(`lease_token = ABS(lease_token), due_at = {{millis now}} + ?`,
 			`{{useIndex "_lease"}} WHERE lease_token IN (...) LIMIT 10000`),
 		wakeFirst: update(`due_at = retry_at`,
 			`{{useIndex ""}} WHERE id = ? AND due_at = ? LIMIT 1`),
@@ -145,6 +145,10 @@ func (t *Waiting) KeyStates(ctx context.Context, consumer string, keyHashes []in
 
 // Lease takes up to limit of a consumer's due rows, those due longest first. They come
 // due again after length, unless the lease is renewed.
+//
+// A lease that has run out is not taken at once. It could not be renewed while a handler had
+// its row locked, so its holder may be just about to store that handler's failure. Lease
+// negates its token instead, which gives the holder length again, and takes it only after that.
 func (t *Waiting) Lease(ctx context.Context, consumer string, limit int, length time.Duration) (token int64, ids []int64, err error) {
 	token = rand.Int64() | 1
 	n, err := t.due.lease.run(ctx, t.db, []any{token, length.Milliseconds()}, []byte(consumer), limit)
@@ -160,9 +164,9 @@ func (t *Waiting) Lease(ctx context.Context, consumer string, limit int, length 
 
 // Renew extends the leases with these tokens. A locked row is left out: nobody can lease it either.
 func (t *Waiting) Renew(ctx context.Context, tokens []int64, length time.Duration) error {
-	args := make([]any, len(tokens))
-	for i, token := range tokens {
-		args[i] = token
+	var args []any
+	for _, token := range tokens {
+		args = append(args, token, -token)
 	}
 	renew := t.due.renew
 	renew.sql = withList(renew.sql, "?", len(args))

@@ -41,6 +41,5 @@ func (t *DeadLetters) AddFromWaiting(ctx context.Context, tx dbconn.Execer, w Wa
 	if w.Content.Size() > PartBytes {
 		return t.AddInParts(ctx, tx, w.LetterKey, w.Topic, w.Content, f)
 	}
-	_, err := t.db.Exec(ctx, tx, t.sql.add, addArgs(w.LetterKey, w.Topic, w.Content, nil, f)...)
-	return err
+	return t.Add(ctx, tx, w.LetterKey, w.Topic, w.Content, f)
 }

@@ -39,6 +39,10 @@ func (w waitingTable) add(bizID string, keyHash int64, r tables.Retry) {
 	}))
 }
 
+func (w waitingTable) removeLeased(row tables.WaitingRow) error {
+	return w.engine.InTx(w.t.Context(), func(ctx context.Context, tx *engine.Tx) error { return w.RemoveLeased(ctx, tx, row) })
+}
+
 func (w waitingTable) lease(length time.Duration) (rows []tables.WaitingRow, bizIDs []string) {
 	_, ids, err := w.Lease(w.t.Context(), "stock", 10, length)
 	require.NoError(w.t, err)
@@ -76,7 +80,7 @@ func TestOnlyTheFirstRowOfAKeyComesDue(t *testing.T) {
 		require.NoError(t, err)
 		assert.False(t, woke)
 
-		require.NoError(t, w.RemoveLeased(ctx, rows[0]))
+		require.NoError(t, w.removeLeased(rows[0]))
 		assert.Empty(t, w.due())
 		stranded, _, err := w.Stranded(ctx, "stock", 0)
 		require.NoError(t, err)
@@ -94,11 +98,17 @@ func TestALeaseThatHasEndedChangesNothing(t *testing.T) {
 		ctx := t.Context()
 		w.add("A", 1, tables.Retry{})
 		lost, _ := w.lease(0)
+		for range 2 {
+			spared, _ := w.lease(0)
+			require.Empty(t, spared, "its holder gets time to show that it is alive")
+			require.NoError(t, w.Renew(ctx, []int64{lost[0].Token}, 0))
+		}
+		w.lease(0)
 		taken, _ := w.lease(0)
 		require.NoError(t, w.Renew(ctx, []int64{taken[0].Token}, time.Hour))
 
 		require.NoError(t, w.Reschedule(ctx, lost[0], tables.Retry{Attempts: 9}))
-		require.NoError(t, w.RemoveLeased(ctx, lost[0]))
+		require.ErrorIs(t, w.removeLeased(lost[0]), tables.ErrNotFound)
 		assert.Empty(t, w.due())
 
 		require.NoError(t, w.Reschedule(ctx, taken[0], tables.Retry{Attempts: 1, Failures: 2, Error: "refused"}))

@@ -52,6 +52,8 @@ type Config struct {
 	// Names says what the subscription reads. A window that leaves it empty gives the
 	// guard no way back into its channel.
 	Names subscription.Names
+	// End comes with Names. It ends the window's context, and so the subscription.
+	End func()
 }
 
 // Outcome is how a message left the window.
@@ -119,7 +121,7 @@ func New(ctx context.Context, cfg Config) *Window {
 		bytes:  semaphore.NewWeighted(MaxBytes),
 	}
 	if cfg.Names.Topic != "" {
-		w.subscription = subscription.New(ctx, cfg.Names, w.out, cfg.DrainTimeout)
+		w.subscription = subscription.New(ctx, cfg.End, cfg.Names, w.out, cfg.DrainTimeout)
 		w.subscription.Greet()
 	}
 	return w

@@ -80,7 +80,8 @@ func (c *consumerChecks) registry(ctx context.Context, check string) (string, er
 				fmt.Sprintf("wait for the merge, or if it was interrupted, run oncemill consumers merge %s %s again", name, into))
 		case consumer.Slowed:
 			c.Add(Fail, check, fmt.Sprintf("%s fails on every message, and has slowed to probes", name),
-				"mend what it depends on, which its log and oncemill waiting list name; it then resumes by itself")
+				"its log and oncemill waiting list name the cause: mend what it depends on, or if it has met a run of bad messages, "+
+					"let it work through them; it resumes by itself")
 		}
 	}
 	return "none is paused, slowed or half merged", nil

@@ -113,8 +113,8 @@ func (s State) Meaning() string {
 		Replay:   "a dead letter's replay waits for its consumer to take it",
 		Holding:  "a dead letter holds up the later messages of its key",
 
-		Leased:        "a handler holds the lease, and is running",
-		LeaseReleased: "the handler failed, and gave the lease back",
+		Leased:        "a handler holds the lease, and is running unless its process has just died",
+		LeaseReleased: "the handler failed or was shut down, and gave the lease back",
 		LeaseExpired:  "the lease ran out unfinished, so its effect may or may not have happened",
 		LeaseDone:     "the leased handler finished",
 	}[s]

@@ -30,18 +30,17 @@ func LetterRow(letter tables.Kept) tables.WaitingRow {
 
 // SetAside stores a waiting row of any size. If the message is waiting already, its row stays as it is.
 func (m Messages) SetAside(ctx context.Context, row tables.WaitingRow) error {
-	return m.orInParts(ctx, row.Content, m.waiting.Add(ctx, row), func(ctx context.Context, tx *engine.Tx) error {
-		return m.waiting.AddInParts(ctx, tx, row)
-	})
+	err := m.waiting.Add(ctx, row)
+	if mayBeTooLarge(row.Content, err) {
+		err = m.store(ctx, func(ctx context.Context, tx *engine.Tx) error { return m.waiting.AddInParts(ctx, tx, row) })
+	}
+	return err
 }
 
-// RemoveLeased removes a row that a poller has finished with. It may leave one whose
+// RemoveLeased removes a row that a poller has finished with. It leaves one whose
 // lease has ended, which then runs again. [tables.Waiting.Advance] must follow.
 func (m Messages) RemoveLeased(ctx context.Context, row tables.WaitingRow) error {
-	if !row.InParts {
-		return m.waiting.RemoveLeased(ctx, row)
-	}
-	err := m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error { return m.waiting.Remove(ctx, tx, row) })
+	err := m.engine.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) error { return m.waiting.RemoveLeased(ctx, tx, row) })
 	if errors.Is(err, tables.ErrNotFound) {
 		return nil
 	}

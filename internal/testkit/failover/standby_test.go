@@ -42,11 +42,23 @@ type promise struct {
 func promises(t *testing.T, s *service, round string, cache middleware.Cache) []promise {
 	t.Helper()
 	entry := func(name string) string { return "ledger WHERE entry = '" + round + name + "'" }
+	// A guard registers its consumer with its first message. That commit is not the one under test.
+	registered := func(cfg middleware.Config, h message.NoPublishHandlerFunc) func(context.Context, string) error {
+		const first = "first"
+		deliver := s.stack(cfg, func(msg *message.Message) error {
+			if msg.UUID == first {
+				return nil
+			}
+			return h(msg)
+		})
+		require.NoError(t, deliver(t.Context(), first))
+		return deliver
+	}
 	guarded := func(name string, cfg middleware.Config) promise {
-		deliver := s.stack(cfg, s.effect)
+		deliver := registered(cfg, s.effect)
 		return promise{name, func(ctx context.Context) error { return deliver(ctx, round+name) }, entry(name)}
 	}
-	refuse := s.stack(middleware.Config{}, func(*message.Message) error { return oncemill.Permanent(errors.New("refused")) })
+	refuse := registered(middleware.Config{}, func(*message.Message) error { return oncemill.Permanent(errors.New("refused")) })
 
 	web := must(httpidem.New(s.store, httpidem.Config{SharedKeys: true})).Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.Effect(r.Context(), round+"http") != nil {

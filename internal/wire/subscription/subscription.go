@@ -27,6 +27,8 @@ type Names struct {
 // Subscription is one channel of messages that a handler reads.
 type Subscription struct {
 	Names
+	// End makes the subscription close, as if the context of its Subscribe had ended.
+	End func()
 
 	ctx   context.Context
 	out   chan<- *message.Message
@@ -38,10 +40,10 @@ type Subscription struct {
 	holders sync.WaitGroup
 }
 
-// New returns a subscription that is closing once ctx ends. A handler may then take
-// grace to finish. The owner of out must call [Subscription.Wait] before closing it.
-func New(ctx context.Context, names Names, out chan<- *message.Message, grace time.Duration) *Subscription {
-	return &Subscription{Names: names, ctx: ctx, out: out, grace: grace}
+// New returns a subscription that is closing once ctx ends, which end must bring about. A handler
+// may then take grace to finish. The owner of out must call [Subscription.Wait] before closing it.
+func New(ctx context.Context, end func(), names Names, out chan<- *message.Message, grace time.Duration) *Subscription {
+	return &Subscription{Names: names, End: end, ctx: ctx, out: out, grace: grace}
 }
 
 // Context ends when the subscription begins to close.

@@ -31,7 +31,7 @@ func TestDeliverLetsARunningHandlerFinish(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				out, acked := make(chan *message.Message), make(chan bool, 1)
-				s := New(ctx, Names{}, out, grace)
+				s := New(ctx, cancel, Names{}, out, grace)
 				go func() { acked <- s.Deliver(message.NewMessage("m", nil), unchanged) }()
 				msg := <-out
 				assert.Nil(t, msg.Payload, "a tombstone stays one")
@@ -52,14 +52,14 @@ func TestDeliverHandsOutNothingOnceClosing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	out := make(chan *message.Message, 1)
-	assert.False(t, New(ctx, Names{}, out, grace).Deliver(message.NewMessage("m", nil), unchanged))
+	assert.False(t, New(ctx, cancel, Names{}, out, grace).Deliver(message.NewMessage("m", nil), unchanged))
 	assert.Empty(t, out)
 }
 
 func TestHoldIsRefusedAtOnceWhileWaitWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		s := New(ctx, Names{}, nil, grace)
+		s := New(ctx, cancel, Names{}, nil, grace)
 		release, ok := s.Hold()
 		require.True(t, ok)
 		waited := make(chan struct{}, 1)
@@ -83,7 +83,7 @@ func TestAGreetingHoldsUpNoClose(t *testing.T) {
 			var g Greeting
 			ctx, cancel := context.WithCancel(g.Ask(t.Context()))
 			out := make(chan *message.Message)
-			s := New(ctx, Names{}, out, grace)
+			s := New(ctx, cancel, Names{}, out, grace)
 			s.Greet()
 			require.Same(t, s, g.Answered())
 			if read {

@@ -13,16 +13,16 @@ import (
 const (
 	// failuresToOpen is how many different fresh messages must fail, with no success in between.
 	failuresToOpen = 20
-	// Probes start at the fastest interval, to get through a run of bad messages, and
-	// reach the slowest once the breaker has been open for 100 times that.
-	fastestProbes, slowestProbes = 100 * time.Millisecond, time.Second
+	// A fresh message is a probe only once, so those can be frequent. Their rate is how fast
+	// a consumer gets through a long run of bad messages. Due rows come again and again.
+	freshProbes, dueProbes = 100 * time.Millisecond, time.Second
 	// maxProbes bounds the probes that run at once, where each takes long to fail.
 	maxProbes = 4
 )
 
 // breaker notices that a handler's failures are not its messages' fault. While it is
 // open, messages wait here, so the window fills and the backlog stays with the broker.
-// One at a time is let through as a probe, and the first success closes it.
+// Now and then one is let through as a probe, and the first success closes it.
 //
 // Only a fresh message's first failure counts towards opening it. Messages that keep
 // failing in the waiting table would otherwise open it whenever the topic is quiet.
@@ -31,15 +31,24 @@ type breaker struct {
 	// failures is atomic so that a healthy consumer takes no lock.
 	failures atomic.Int64
 
-	mu       sync.Mutex
-	openedAt time.Time
-	// fresh and due are the messages that wait. Each is told whether it is a probe.
-	fresh, due []chan bool
-	// dueIsNext makes probes alternate between the two.
-	dueIsNext bool
-	probes    int
+	mu         sync.Mutex
+	openedAt   time.Time
+	fresh, due probeQueue
+	probes     int
+	timer      *time.Timer
+}
+
+// probeQueue is the messages of one kind that wait. Each is told whether it is a probe.
+type probeQueue struct {
+	turns     []chan bool
 	nextProbe time.Time
-	timer     *time.Timer
+}
+
+func (b *breaker) queueOf(m *Message) *probeQueue {
+	if m.due != nil {
+		return &b.due
+	}
+	return &b.fresh
 }
 
 // breakerChange is an opening, with its cause, or else a closing.
@@ -57,7 +66,7 @@ func (b *breaker) failed(cause error) {
 	defer b.mu.Unlock()
 	if b.failures.Add(1) == failuresToOpen {
 		b.openedAt = time.Now()
-		b.nextProbe = b.openedAt.Add(fastestProbes)
+		b.fresh.nextProbe, b.due.nextProbe = b.openedAt.Add(freshProbes), b.openedAt.Add(dueProbes)
 		b.report(breakerChange{cause: cause})
 	}
 }
@@ -76,10 +85,10 @@ func (b *breaker) close(stopped bool) {
 	if b.failures.Swap(0) < failuresToOpen {
 		return
 	}
-	for _, turn := range slices.Concat(b.fresh, b.due) {
+	for _, turn := range slices.Concat(b.fresh.turns, b.due.turns) {
 		turn <- false
 	}
-	if b.fresh, b.due = nil, nil; b.timer != nil {
+	if b.fresh.turns, b.due.turns = nil, nil; b.timer != nil {
 		b.timer.Stop()
 	}
 	b.report(breakerChange{openFor: time.Since(b.openedAt), stopped: stopped})
@@ -90,10 +99,7 @@ func (b *breaker) admit(m *Message) (probe bool, err error) {
 	if !b.isOpen() {
 		return false, nil
 	}
-	turn, queue := make(chan bool, 1), &b.fresh
-	if m.due != nil {
-		queue = &b.due
-	}
+	turn, queue := make(chan bool, 1), &b.queueOf(m).turns
 	b.update(func() {
 		if b.isOpen() {
 			*queue = append(*queue, turn)
@@ -116,42 +122,42 @@ func (b *breaker) admit(m *Message) (probe bool, err error) {
 
 // endProbe takes whether the probe was a repeat. That has asked nothing of the handler,
 // so the next one need not wait.
-func (b *breaker) endProbe(repeat bool) {
+func (b *breaker) endProbe(m *Message, repeat bool) {
 	b.update(func() {
 		if b.probes--; repeat {
-			b.nextProbe = time.Time{}
+			b.queueOf(m).nextProbe = time.Time{}
 		}
 	})
 }
 
-// update runs f under the lock, then starts a probe if it is time for one.
+// update runs f under the lock, then starts the probes whose time has come.
 func (b *breaker) update(f func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	f()
-	for len(b.fresh)+len(b.due) > 0 && b.probes < maxProbes {
-		if wait := time.Until(b.nextProbe); wait > 0 {
-			if b.timer != nil {
-				b.timer.Stop()
-			}
-			b.timer = time.AfterFunc(wait, func() { b.update(func() {}) })
-			return
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	b.startProbe(&b.due, dueProbes)
+	b.startProbe(&b.fresh, freshProbes)
+	if b.probes < maxProbes && len(b.fresh.turns)+len(b.due.turns) > 0 {
+		wait := time.Until(b.fresh.nextProbe)
+		if len(b.fresh.turns) == 0 {
+			wait = time.Until(b.due.nextProbe)
 		}
-		b.probes++
-		b.nextProbe = time.Now().Add(min(max(time.Since(b.openedAt)/100, fastestProbes), slowestProbes))
-		b.takeProbe() <- true
+		b.timer = time.AfterFunc(wait, func() { b.update(func() {}) })
 	}
 }
 
-// takeProbe prefers the newest fresh message, which is the likeliest to be past a run of bad ones.
-func (b *breaker) takeProbe() (turn chan bool) {
-	if len(b.due) > 0 && (b.dueIsNext || len(b.fresh) == 0) {
-		turn, b.due, b.dueIsNext = b.due[0], b.due[1:], false
-		return turn
+// startProbe takes the newest message, which is the likeliest to be past a run of bad ones.
+func (b *breaker) startProbe(q *probeQueue, interval time.Duration) {
+	last := len(q.turns) - 1
+	if last < 0 || b.probes == maxProbes || time.Now().Before(q.nextProbe) {
+		return
 	}
-	last := len(b.fresh) - 1
-	turn, b.fresh, b.dueIsNext = b.fresh[last], b.fresh[:last], true
-	return turn
+	b.probes++
+	q.turns[last] <- true
+	q.turns, q.nextProbe = q.turns[:last], time.Now().Add(interval)
 }
 
 func (s *Stack) reportBreaker(c *consumer, change breakerChange) {

@@ -95,7 +95,7 @@ func (s *Stack) deliverRow(ctx context.Context, c *consumer, sub *subscription.S
 		case err != nil:
 			return err
 		case !letter.Replaying:
-			s.endReplay(c, due)
+			s.holdOrRemove(c, due)
 			return nil
 		}
 		row.Content = letter.Content

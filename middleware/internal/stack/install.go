@@ -193,7 +193,7 @@ func (p *pump) adopt(msg *message.Message) {
 }
 
 func (p *pump) foreignSubscription(ctx context.Context) *subscription.Subscription {
-	p.foreign = subscription.New(ctx, subscription.Names{Topic: p.topic}, p.out, foreignGrace)
+	p.foreign = subscription.New(ctx, p.cancel, subscription.Names{Topic: p.topic}, p.out, foreignGrace)
 	return p.foreign
 }
 

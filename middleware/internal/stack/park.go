@@ -29,9 +29,6 @@ const partialGrace = 5 * time.Second
 const holdCheck = time.Minute
 
 // park keeps a message as a dead letter. It fails only if the message is closing.
-//
-// The letter is stored before the waiting row goes. After a crash between the two, the
-// message is tried once more, and parked again.
 func (s *Stack) park(c *consumer, m *Message, outcome engine.Outcome, cause error, attempts int) error {
 	if outcome.Partial() { // a redelivery would pass for a duplicate, so this outlasts a shutdown
 		ctx, cancel := backoff.Outlast(subscription.WithArrival(m.Ctx, nil), partialGrace)
@@ -43,56 +40,45 @@ func (s *Stack) park(c *consumer, m *Message, outcome engine.Outcome, cause erro
 	letter.Message, letter.Delivery = m.asDelivered()
 	letter.LetterKey, letter.Reason = m.letterKey(letter.Key), reasonFor(outcome, cause, letter.Key)
 
-	discarded := false
+	if m.due != nil {
+		letter.From = &m.due.row
+	}
+	write := func() error { return s.kept.Park(m.Ctx, letter) }
+	if hash, ordered := m.keyHash(); ordered && s.cfg.HoldKeys && m.arrival != nil {
+		letter.Hold = &tables.WaitingRow{LetterKey: letter.LetterKey, Key: letter.Key, KeyHash: hash, Topic: m.Topic, Retry: tables.Retry{Pause: holdCheck}}
+		write = func() error { return c.whileAdding(func() error { return s.kept.Park(m.Ctx, letter) }) }
+	}
+
+	gone := false
 	err := s.persist(m, "message cannot be parked yet", func() error {
-		err := s.kept.Park(m.Ctx, letter)
-		if discarded = errors.Is(err, tables.ErrNotFound); discarded {
+		err := write()
+		if gone = errors.Is(err, tables.ErrNotFound); gone {
 			return nil
+		} else if err != nil {
+			return err
 		}
-		if err == nil {
-			err = c.checkStored(m.Ctx)
-		}
-		if err == nil && s.cfg.HoldKeys && m.arrival != nil {
-			err = s.holdKey(c, m, letter.LetterKey)
-		}
-		return err
+		return c.checkStored(m.Ctx)
 	})
 	if err != nil {
 		return fmt.Errorf("%s, and it could not be parked: %w", brief(cause), err)
 	}
-	if letter.Reason == tables.ReasonCrashed {
-		s.crashes.forget(m)
+	if m.due != nil {
+		s.removeRow(c, m.due, !gone)
 	}
-	if m.due != nil && m.due.row.LetterID != 0 {
-		s.endReplay(c, m.due)
-	} else if m.due != nil {
-		s.removeRow(c, m.due, false)
-	}
-	if discarded {
+	if gone {
 		s.logGone(m)
 		return nil
+	}
+	if letter.Reason == tables.ReasonCrashed {
+		s.crashes.forget(m)
 	}
 	s.engine.Logger().ErrorContext(m.Ctx, "message parked as a dead letter", m.Attrs("attempts", attempts, "error", brief(cause))...)
 	s.engine.Observe(m.Ctx, m.Event(oncemill.EventParked, cause))
 	return nil
 }
 
-// holdKey makes later messages of a letter's ordering key wait behind it.
-func (s *Stack) holdKey(c *consumer, m *Message, letterKey []byte) error {
-	hash, ordered := m.keyHash()
-	if !ordered {
-		return nil
-	}
-	letter, found, err := s.engine.Tables().DeadLetters.Find(m.Ctx, letterKey)
-	if !found {
-		return err
-	}
-	return s.addRow(m.Ctx, c, tables.WaitingRow{
-		LetterKey: letterKey, LetterID: letter.Ref.ID, Key: letter.Key, KeyHash: hash, Topic: m.Topic, Retry: tables.Retry{Pause: holdCheck},
-	})
-}
-
-// ErrGone is for a message that a person has parked or discarded while it was on its way.
+// ErrGone is for a message that a person has parked or discarded while it was on its way,
+// or whose waiting row another process has taken.
 var ErrGone = errors.New("the message's dead letter or waiting row is gone")
 
 // Take removes the message's dead letter and waiting row, if it has them, in the
@@ -109,7 +95,7 @@ func (s *Stack) Take(ctx context.Context, tx *engine.Tx, m *Message) (err error)
 		err = s.engine.Tables().DeadLetters.Remove(ctx, tx, m.Letter)
 	}
 	if err == nil && m.due != nil {
-		err = s.waiting.Remove(ctx, tx, m.due.row)
+		err = s.waiting.RemoveLeased(ctx, tx, m.due.row)
 	}
 	if errors.Is(err, tables.ErrNotFound) {
 		tx.RestsOnReads() // a discard that a failover undoes must not have cost the replay
@@ -149,9 +135,9 @@ func (s *Stack) resolveLetter(m *Message, outcome engine.Outcome, err error) (en
 }
 
 func (s *Stack) logGone(m *Message) {
-	text := "replay skipped, because its dead letter is gone"
+	text := "replay skipped, because its dead letter is gone or its row has been taken"
 	if m.Letter == nil {
-		text = "waiting message skipped, because it has been parked meanwhile"
+		text = "waiting message skipped, because its row has been parked or taken meanwhile"
 	}
 	s.engine.Logger().WarnContext(m.Ctx, text, m.Attrs()...)
 }

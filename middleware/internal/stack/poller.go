@@ -13,8 +13,8 @@ import (
 const (
 	// pollInterval is how soon a process learns of rows that another has stored, or made due.
 	pollInterval = time.Second
-	// leaseLength is how long the rows of a process that has died stay untouched.
-	leaseLength = 10 * time.Second
+	// leaseLength is half the time for which the rows of a process that has died stay untouched.
+	leaseLength = 5 * time.Second
 	// maxDueInFlight bounds a consumer's due rows, apart from its subscription's window.
 	maxDueInFlight = 16
 )
@@ -154,13 +154,13 @@ func (p *poller) run(ctx context.Context, wake <-chan struct{}) {
 	defer ticker.Stop()
 	nextDue := time.NewTimer(pollInterval)
 	defer nextDue.Stop()
-	for ticks := 0; ; {
+	for {
 		tick := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			tick, ticks = true, ticks+1
+			tick = true
 		case <-wake:
 		case <-nextDue.C:
 		}
@@ -175,9 +175,7 @@ func (p *poller) run(ctx context.Context, wake <-chan struct{}) {
 		if tick {
 			p.stack.refreshRegistry(ctx)
 			p.stack.crashes.tick(ctx)
-			if ticks%int(leaseLength/pollInterval/3) == 0 {
-				p.renew(ctx)
-			}
+			p.renew(ctx)
 		}
 		wait := time.Hour
 		for _, c := range consumers {

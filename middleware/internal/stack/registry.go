@@ -126,7 +126,7 @@ func (s *Stack) memberFor(c *consumer, sub *subscription.Subscription, h consume
 		if release, h.Closes = sub.Hold(); !h.Closes {
 			return nil, context.Canceled
 		}
-		h.Group, h.Groups = sub.Group, sub.Groups
+		h.Group, h.Groups, h.End = sub.Group, sub.Groups, sub.End
 	}
 	member := s.registry.NewMember(h)
 	r.members.Store(sub, member)

@@ -114,7 +114,7 @@ func (r *retrier) tryInTurn() (engine.Outcome, error) {
 	}
 	outcome := engine.Failed
 	if probe {
-		defer func() { c.breaker.endProbe(outcome == engine.Duplicate) }()
+		defer func() { c.breaker.endProbe(m, outcome == engine.Duplicate) }()
 	}
 
 	state := tables.KeyFree

@@ -105,8 +105,8 @@ func (s *Stack) removeRow(c *consumer, due *dueRow, removed bool) {
 	s.advance(ctx, c, due.row.KeyHash)
 }
 
-// endReplay deals with a letter's row once the letter is not being replayed.
-func (s *Stack) endReplay(c *consumer, due *dueRow) {
+// holdOrRemove deals with the due row of a letter that is not being replayed.
+func (s *Stack) holdOrRemove(c *consumer, due *dueRow) {
 	if !s.cfg.HoldKeys || due.row.KeyHash == kept.KeyHash("", due.row.LetterKey) {
 		s.removeRow(c, due, false)
 		return

@@ -76,7 +76,7 @@ func (s schedule) after(before tables.Retry, err error, breakerOpen bool) (next 
 	case next.Early && before.Early && before.Pause > 0:
 		next.Pause = before.Pause
 	case breakerOpen && !next.Early:
-		next.Pause = min(s.maxBackoff, slowestProbes)
+		next.Pause = min(s.maxBackoff, dueProbes)
 	default:
 		next.Attempts++
 		hungAgain := errors.Is(err, ErrHung) && strings.Contains(before.Error, ErrHung.Error())
