@@ -193,7 +193,7 @@ func TestTwoServicesUnderOneNameAreRefused(t *testing.T) {
 }
 
 func TestASecondHandlerNeedsNoDeclaration(t *testing.T) {
-	inEachWay(t, func(t *testing.T, f *fleet) {
+	inEachWay(t, func(_ *testing.T, f *fleet) {
 		first := f.pod(middleware.Config{}).reading("deduct", "stock").run()
 		f.send(5)
 		f.awaitLedger(5)

@@ -50,7 +50,7 @@ func dyingConsumer(args []string) error {
 			os.Exit(3)
 		case culprit && args[1] == "overflow":
 			debug.SetMaxStack(1 << 20)
-			overflow(0)
+			return fmt.Errorf("the stack held %d frames", overflow(0))
 		case args[1] == strconv.Itoa(int(runs.Add(1))):
 			check(syscall.Kill(os.Getpid(), syscall.SIGKILL))
 			select {}

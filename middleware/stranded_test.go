@@ -1,9 +1,11 @@
 package middleware_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -64,15 +66,17 @@ func (s *stage) deliver(ctx context.Context, msg *message.Message) error {
 	return err
 }
 
-// watchedContext tells when the guard first waits on it. With groups, the message has
-// by then taken its place in line.
+// watchedContext tells when the grouper waits on it. The message has by then taken its place
+// in line. Other code may look at it sooner, as when the consumer registry is read again.
 type watchedContext struct {
 	context.Context
 	waited func()
 }
 
 func (c watchedContext) Done() <-chan struct{} {
-	c.waited()
+	if bytes.Contains(debug.Stack(), []byte("internal/grouping")) {
+		c.waited()
+	}
 	return c.Context.Done()
 }
 

@@ -112,7 +112,8 @@ func TestAWaitingMessageComesBackAsItWasFirstDelivered(t *testing.T) {
 		s.publish(msg)
 		s.awaitEvents(oncemill.EventApplied, 1)
 		assert.Len(t, s.seen(oncemill.EventWaiting), 1)
-		assert.Equal(t, <-seen, <-seen)
+		atFirst := <-seen
+		assert.Equal(t, atFirst, <-seen)
 		assert.Equal(t, 1, db.Count("outbox_message WHERE topic = ?", []byte("deducted")))
 	})
 }

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"bytes"
 	"context"
 	"strconv"
 	"strings"
@@ -38,7 +39,7 @@ func TestRunNowAndPark(t *testing.T) {
 		}
 		before := waiting(store.Filter{Limit: 1})
 		assert.Equal(t, "retrying", before.State)
-		assert.True(t, m.Payload == string(before.Message.Payload), "the payload is whole")
+		assert.True(t, bytes.Equal([]byte(m.Payload), before.Message.Payload), "the payload is whole")
 		assert.Equal(t, "behind", waiting(store.Filter{AfterID: first.ID}).State)
 
 		require.ErrorContains(t, s.RunNow(ctx, second.ID), "behind w1")
@@ -52,7 +53,7 @@ func TestRunNowAndPark(t *testing.T) {
 		letters, err := s.DeadLetters(ctx, store.Filter{})
 		require.NoError(t, err)
 		require.Len(t, letters, 1)
-		assert.True(t, m.Payload == string(letters[0].Message.Payload), "the payload is whole")
+		assert.True(t, bytes.Equal([]byte(m.Payload), letters[0].Message.Payload), "the payload is whole")
 		assert.Equal(t, m.Metadata, letters[0].Message.Metadata)
 		assert.Equal(t, 2, letters[0].Attempts)
 

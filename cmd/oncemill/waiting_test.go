@@ -60,7 +60,7 @@ func TestWaiting(t *testing.T) {
 		assert.Contains(t, cli{t: t}.ok("__complete", "waiting", "run", "--db", db.URL, "w"), "w5\nw4\n")
 		assert.Regexp(t, `behind w2: (?s:.*)behind +w1\n +behind bizId A-1`, c.ok("trace", "A-2"))
 		assert.Regexp(t, `waiting +4, of which 2 behind(?s:.*)\nstock +4 +2 +\S+ +0s +1 +0\n`, c.ok("stats", "--backlog"))
-		assert.Equal(t, c.json(exitOK, "stats")["waiting"].(map[string]any)["messages"], 4.0)
+		assert.EqualValues(t, 4, c.json(exitOK, "stats")["waiting"].(map[string]any)["messages"])
 
 		c.exits(exitNotFound, "waiting", "run", "w9")
 		c.exits(exitUsage, "waiting", "park", "d1", "--yes")

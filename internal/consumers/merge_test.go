@@ -206,9 +206,10 @@ func TestAMergeMovesLeases(t *testing.T) {
 		} {
 			for name, state := range states {
 				require.NoError(t, leases.Add(ctx, keyOf(name, id), terms(name, id)))
-				if state == "done" {
+				switch state {
+				case "done":
 					finish(name, id)
-				} else if state == "failed" {
+				case "failed":
 					require.NoError(t, leases.Release(ctx, terms(name, id)))
 				}
 			}
