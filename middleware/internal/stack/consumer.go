@@ -12,6 +12,7 @@ import (
 type consumer struct {
 	name         string
 	breaker      breaker
+	share        share
 	keys         keyLocks
 	lookups      keyLookups
 	registration registration

@@ -17,6 +17,8 @@ const (
 	leaseLength = 5 * time.Second
 	// maxDueInFlight bounds a consumer's due rows, apart from its subscription's window.
 	maxDueInFlight = 16
+	// yieldFor is how long due rows stand back at a time. Meanwhile more come due, and share one lease.
+	yieldFor = 200 * time.Millisecond
 )
 
 // poller finds the due rows of all the stack's consumers, on one goroutine. It runs
@@ -179,6 +181,9 @@ func (p *poller) run(ctx context.Context, wake <-chan struct{}) {
 		}
 		wait := time.Hour
 		for _, c := range consumers {
+			if tick {
+				c.share.forgive()
+			}
 			wait = min(wait, p.feed(ctx, c))
 		}
 		nextDue.Reset(wait)
@@ -277,6 +282,9 @@ func (p *poller) roomFor(c *consumer) (f *feed, sub *subscription.Subscription, 
 	}
 	if wait := time.Until(f.dueAt); wait > 0 {
 		return nil, nil, 0, wait
+	}
+	if c.share.dueMustWait() {
+		return nil, nil, 0, yieldFor
 	}
 	f.dueAt = time.Time{}
 	return f, f.subscriptions[0], limit - f.inFlight, time.Hour

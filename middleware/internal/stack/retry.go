@@ -116,6 +116,10 @@ func (r *retrier) tryInTurn() (engine.Outcome, error) {
 	if probe {
 		defer func() { c.breaker.endProbe(m, outcome == engine.Duplicate) }()
 	}
+	if m.due == nil {
+		c.share.beginFresh()
+		defer c.share.endFresh()
+	}
 
 	state := tables.KeyFree
 	if hash, ordered := m.keyHash(); ordered {

@@ -17,6 +17,7 @@ import (
 func (r *retrier) setAside(cause error) (err error) {
 	m, c := r.m, r.consumer
 	if m.due != nil {
+		c.share.dueFailed()
 		err = r.reschedule(m.Ctx, c, m.due, r.retry)
 	} else if err = r.addRow(m.Ctx, c, m.newRow(r.retry)); err == nil && !r.retry.Early {
 		c.noteSetAside()
