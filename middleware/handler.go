@@ -124,7 +124,7 @@ func (h *handler) run(ctx context.Context, tx *engine.Tx, jobs []*job) (err erro
 	if h.timeout == 0 {
 		return h.call(ctx, tx, jobs)
 	}
-	return stack.Supervise(ctx, h.timeout, tx.Abort, func(ctx context.Context) error { return h.call(ctx, tx, jobs) })
+	return h.stack.Supervise(ctx, h.timeout, tx.Abort, func(ctx context.Context) error { return h.call(ctx, tx, jobs) })
 }
 
 func (h *handler) call(ctx context.Context, tx *engine.Tx, jobs []*job) error {

@@ -258,7 +258,7 @@ func (r *run) copyIn(ctx context.Context) *message.Message {
 // lease, so the effect is not started again beside it, here or in another process.
 func (r *run) supervise() result {
 	returned := make(chan result, 1)
-	err := stack.Supervise(r.lease.ctx, r.cfg.Timeout, func(error) {}, func(ctx context.Context) error {
+	err := r.stack.Supervise(r.lease.ctx, r.cfg.Timeout, func(error) {}, func(ctx context.Context) error {
 		made := result{err: errPanicked}
 		defer func() { returned <- made }()
 		made = r.call(ctx)

@@ -94,7 +94,7 @@ func (r *run) markIn(ctx context.Context, tx *engine.Tx) error {
 // that a message which succeeds counts as one run of its handler.
 func (r *run) callThen(ctx context.Context, tx *engine.Tx, answer []byte) error {
 	start := time.Now()
-	err := stack.Supervise(ctx, r.cfg.Timeout, tx.Abort, func(ctx context.Context) error {
+	err := r.stack.Supervise(ctx, r.cfg.Timeout, tx.Abort, func(ctx context.Context) error {
 		msg := r.copyIn(tx.Enter(ctx, r.m.Key))
 		return cmp.Or(r.then(msg, bytes.Clone(answer)), wire.Nacked(msg))
 	})

@@ -71,11 +71,12 @@ type Stack struct {
 	poller    poller
 	crashes   crashWatch
 	registry  registry
+	workers   workers
 }
 
 // New returns a stack that keeps messages in e. cfg must be valid.
 func New(e *engine.Engine, cfg Config) *Stack {
-	s := &Stack{engine: e, waiting: e.Tables().Waiting, kept: kept.Of(e), cfg: cfg}
+	s := &Stack{engine: e, waiting: e.Tables().Waiting, kept: kept.Of(e), cfg: cfg, workers: make(workers)}
 	s.durable, s.inMemory = schedules(cfg)
 	s.registry.init(s)
 	s.poller.stack = s

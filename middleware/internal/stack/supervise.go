@@ -22,15 +22,15 @@ var errExited = oncemill.Permanent(errors.New("the handler ended its goroutine w
 //
 // Go cannot stop a handler that ignores its context. The handler therefore gets a
 // goroutine of its own, which Supervise leaves behind, returning [ErrHung].
-func Supervise(ctx context.Context, timeout time.Duration, expire func(cause error), handler func(context.Context) error) error {
+func (s *Stack) Supervise(ctx context.Context, timeout time.Duration, expire func(cause error), handler func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	returned := make(chan error, 1)
-	go func() {
+	s.workers.run(func() {
 		err := errExited
 		defer func() { returned <- err }()
 		err = Recovering(func() error { return handler(limited) })
-	}()
+	})
 
 	var err error
 	select {
@@ -64,4 +64,32 @@ func awaitOverrun(limited context.Context, timeout time.Duration, expire func(er
 
 func timedOut(timeout time.Duration) error {
 	return fmt.Errorf("the handler ran for over %s: %w", timeout, context.DeadlineExceeded)
+}
+
+// workerLinger is how long a worker waits for another handler to run.
+const workerLinger = 20 * time.Millisecond
+
+// workers hands a function to a goroutine that has just finished one, if there is any. A new
+// goroutine must grow its stack again, which costs group commit about a tenth of its speed.
+type workers chan func()
+
+func (w workers) run(f func()) {
+	select {
+	case w <- f:
+	default:
+		go w.work(f)
+	}
+}
+
+func (w workers) work(f func()) {
+	idle := time.NewTimer(workerLinger)
+	for {
+		f()
+		idle.Reset(workerLinger)
+		select {
+		case f = <-w:
+		case <-idle.C:
+			return
+		}
+	}
 }
