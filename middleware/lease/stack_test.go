@@ -288,15 +288,37 @@ func TestRefusals(t *testing.T) {
 	assert.Empty(t, p.router.Handlers())
 }
 
+var rightsWithoutLeases = []string{
+	"SELECT ON oncemill_meta", "ALL ON dead_letter", "ALL ON dead_letter_part", "ALL ON waiting_message", "ALL ON process_run", "ALL ON consumer",
+}
+
 func TestLeasesInRedisNeedNoRightsOnTheLeaseTable(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, w world) {
 		w = w.withRedis()
 		old := w.process(lease.Config{}).serve(w.provider.charge, nil)
 		old.stop()
-		w.DB = w.User("SELECT ON oncemill_meta", "ALL ON dead_letter", "ALL ON waiting_message", "ALL ON process_run", "ALL ON consumer",
-			"ALL ON dead_letter_part")
+		w.DB = w.User(rightsWithoutLeases...)
 
 		// A new name beside an earlier one makes the registry look for each one's history.
+		p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
+		w.publish(payment("A"))
+		testdb.Await(t, "the payment is tried", func() bool {
+			return len(p.seen(oncemill.EventApplied))+len(p.seen(oncemill.EventRetried)) > 0
+		})
+		assert.Equal(t, []string{"A"}, w.provider.charges(), p.logged())
+	}, testdb.Postgres, testdb.MySQL)
+}
+
+func TestLeasesInRedisCarryOnDuringAMerge(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, w world) {
+		w = w.withRedis()
+		old := w.process(lease.Config{}).serve(w.provider.charge, nil)
+		old.stop()
+		require.NoError(t, must(consumers.PlanMerge(t.Context(), engine.Of(old.store), "charge", "billing")).Run(t.Context()))
+		w.MustExec("UPDATE consumer SET state = 'moving' WHERE state = 'merged'")
+		require.Equal(t, 1, w.Count("consumer WHERE state = 'moving'"))
+		w.DB = w.User(rightsWithoutLeases...)
+
 		p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
 		w.publish(payment("A"))
 		testdb.Await(t, "the payment is tried", func() bool {
