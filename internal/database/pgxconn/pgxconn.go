@@ -15,21 +15,33 @@ import (
 )
 
 // FromPool adapts a pgx pool.
-func FromPool(p *pgxpool.Pool) dbconn.Pool { return pool{querier{p}, p} }
+func FromPool(p *pgxpool.Pool) dbconn.Pool { return pool{querier{p, never}, p} }
 
 type querier struct {
 	q interface {
 		Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error)
 		Query(ctx context.Context, query string, args ...any) (pgx.Rows, error)
 	}
+	// abandoned returns an error once the context of the connection's transaction has ended.
+	// A handler that ignores that may still be using the connection, and pgx has no lock,
+	// so from then on nothing here touches more than its socket.
+	abandoned func() error
 }
 
+func never() error { return nil }
+
 func (q querier) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	if err := q.abandoned(); err != nil {
+		return 0, err
+	}
 	tag, err := q.q.Exec(ctx, query, args...)
 	return tag.RowsAffected(), translate(err)
 }
 
 func (q querier) Query(ctx context.Context, each func(dbconn.Scan) error, query string, args ...any) error {
+	if err := q.abandoned(); err != nil {
+		return err
+	}
 	rows, err := q.q.Query(ctx, query, args...)
 	if err != nil {
 		return translate(err)
@@ -60,7 +72,7 @@ func (p pool) Acquire(ctx context.Context) (dbconn.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{querier: querier{c}, conn: c, unwatch: func() bool { return true }}, nil
+	return &conn{querier: querier{c, never}, conn: c, unwatch: func() bool { return true }}, nil
 }
 
 func (p pool) Stats() dbconn.Stats {
@@ -93,10 +105,16 @@ func (c *conn) Begin(ctx context.Context, level sql.IsolationLevel) (dbconn.Tx, 
 	// connection. The socket is the one part that another goroutine may close.
 	socket := c.conn.Conn().PgConn().Conn()
 	c.unwatch = context.AfterFunc(ctx, func() { _ = socket.Close() })
-	return tx{querier{native}, native}, nil
+	c.abandoned = ctx.Err
+	return tx{querier{native, ctx.Err}, native}, nil
 }
 
-func (c *conn) Raw(f func(any) error) error { return f(c.conn) }
+func (c *conn) Raw(f func(any) error) error {
+	if err := c.abandoned(); err != nil {
+		return err
+	}
+	return f(c.conn)
+}
 
 func (c *conn) Release() {
 	if !c.unwatch() {
@@ -108,9 +126,7 @@ func (c *conn) Release() {
 
 func (c *conn) Discard() {
 	c.unwatch()
-	native := c.conn.Hijack()
-	_ = native.PgConn().Conn().Close() // so that the farewell cannot block
-	_ = native.Close(context.Background())
+	_ = c.conn.Hijack().PgConn().Conn().Close() // an idle pgx connection holds nothing but its socket
 }
 
 type tx struct {
@@ -118,6 +134,13 @@ type tx struct {
 	tx pgx.Tx
 }
 
-func (t tx) Commit(ctx context.Context) error   { return translate(t.tx.Commit(ctx)) }
-func (t tx) Rollback(ctx context.Context) error { return translate(t.tx.Rollback(ctx)) }
+func (t tx) Commit(ctx context.Context) error   { return t.end(ctx, t.tx.Commit) }
+func (t tx) Rollback(ctx context.Context) error { return t.end(ctx, t.tx.Rollback) }
 func (t tx) Native() any                        { return t.tx }
+
+func (t tx) end(ctx context.Context, how func(context.Context) error) error {
+	if err := t.abandoned(); err != nil {
+		return err
+	}
+	return translate(how(ctx))
+}
