@@ -16,6 +16,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/internal/wire/subscription"
 	"github.com/oncemill/oncemill/middleware"
@@ -50,6 +51,45 @@ func TestAKeyWaitsInOrderBehindAFailingMessage(t *testing.T) {
 				assert.Equal(t, []string{"A0", "B1", "A1", "A2", "A3", "A4"}, s.applied())
 				assert.Equal(t, testdb.Once(s.applied()...), s.Ledger())
 				s.awaitWaiting(0)
+				assert.Empty(t, s.deadLetters())
+			})
+		})
+	}
+}
+
+// A producer's second submission may have another ordering key, or none.
+func TestARepeatUnderAnotherKeyDoesNotFreeTheFirst(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		cause error
+		kept  oncemill.EventKind
+	}{
+		"waiting": {errLater, oncemill.EventWaiting},
+		"held":    {oncemill.Permanent(errHandler), oncemill.EventParked},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+				s, bad := newShop(t, db, middleware.Config{HoldKeys: true}), failing("A1")
+				s.install(bad.handler(s.rig, c.cause))
+				s.publish(keyed("other", "A1"))
+				s.awaitEvents(c.kept, 1)
+				s.publish(keyed("A", "A1"))
+				s.awaitEvents(c.kept, 2)
+				before := len(s.seen(oncemill.EventWaiting))
+				s.publish(keyed("A", "A2"))
+				testdb.Await(t, "A2 has been dealt with", func() bool { return len(s.applied())+len(s.seen(oncemill.EventWaiting)) > before })
+				require.Empty(t, s.applied())
+
+				bad.heal()
+				for _, letter := range s.deadLetters() {
+					require.NoError(t, s.store.Replay(t.Context(), letter.ID))
+				}
+				db.MustExec("UPDATE waiting_message SET due_at = 0 WHERE lease_token = 0 AND biz_id = ?", []byte("A1"))
+				s.awaitEvents(oncemill.EventApplied, 2)
+				s.awaitWaiting(0)
+				assert.Equal(t, []string{"A1", "A2"}, s.applied())
+				assert.Equal(t, testdb.Once("A1", "A2"), s.Ledger())
 				assert.Empty(t, s.deadLetters())
 			})
 		})
@@ -245,8 +285,8 @@ func TestAHungHandlerIsLeftBehindAndItsMessageParked(t *testing.T) {
 				s := newShop(t, db, middleware.Config{Timeout: time.Second, GroupSize: wiring.groupSize})
 				wiring.add(s, func(msg *message.Message) error {
 					err := s.effect(msg)
-					if id(msg) == "0" {
-						<-t.Context().Done()
+					for id(msg) == "0" && backoff.Sleep(t.Context(), 20*time.Millisecond) {
+						_ = s.effect(msg) // it goes on using its transaction, beside the guard that gives that up
 					}
 					return err
 				})

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/oncemill/oncemill"
@@ -58,13 +59,13 @@ func newWaiting(db *database.DB) *Waiting {
 			topic, message_id, metadata, payload, delivery, split_bytes, lease_token,
 			place, attempts, failures, last_error, retry_at, due_at)
 		VALUES (?,?,?,?,?,?,?, ?,?,?,?,?,?, 0, ?,?,?,?, {{millis now}} + ?, COALESCE(?, {{millis now}} + ?))
-		{{onConflict "letter_key, letter_id"}} place = {{table}}.place`)
+		{{onConflict "letter_key, letter_id, key_hash"}} place = {{table}}.place`)
 	t.sql.putReplay = render(`
 		INSERT INTO {{table}} (letter_key, letter_id, consumer, biz_type, biz_id, execute_time, key_hash,
 			topic, message_id, metadata, payload, delivery, split_bytes, lease_token,
 			place, attempts, failures, last_error, retry_at, due_at)
 		VALUES (?,?,?,?,?,?,?, ?,?,?,?,?,?, 0, ?,?,?,?, {{millis now}} + ?, COALESCE(?, {{millis now}} + ?))
-		{{onConflict "letter_key, letter_id"}}
+		{{onConflict "letter_key, letter_id, key_hash"}}
 			biz_type = ?, lease_token = 0, place = {{table}}.letter_id, attempts = 0, failures = 0,
 			retry_at = {{millis now}}, due_at = {{millis now}}`)
 	t.sql.load = render(`
@@ -89,7 +90,8 @@ func newWaiting(db *database.DB) *Waiting {
 
 // WaitingRow is one waiting message.
 type WaitingRow struct {
-	// LetterKey is shared by the message's repeats, as it is for a dead letter.
+	// LetterKey is shared by the message's repeats, as it is for a dead letter. They share a
+	// row only under one KeyHash, because each ordering key must wait for its own copy.
 	LetterKey []byte
 	// LetterID is set in a row that has no content, and stands for that dead letter. The
 	// row is a replay while the letter is marked as replaying. Otherwise it holds the key.
@@ -147,9 +149,11 @@ func (w *WaitingRow) addArgs(c Content, splitBytes any) []any {
 }
 
 // partsKey differs from the letter key, because a letter may have parts of the same message.
-func (w *WaitingRow) partsKey() []byte { return wire.Sum([]byte("waiting"), w.LetterKey) }
+func (w *WaitingRow) partsKey() []byte {
+	return wire.Sum([]byte("waiting"), w.LetterKey, strconv.AppendInt(nil, w.KeyHash, 10))
+}
 
-// Add stores a row. If the message is waiting already, its row stays as it is.
+// Add stores a row. If the message is waiting under that ordering key already, its row stays as it is.
 func (t *Waiting) Add(ctx context.Context, w WaitingRow) error {
 	_, err := t.db.Write(ctx, t.sql.add, w.addArgs(w.Content, nil)...)
 	return err
@@ -226,7 +230,7 @@ func (t *Waiting) remove(ctx context.Context, tx dbconn.Execer, w WaitingRow, st
 	return t.parts.remove(ctx, tx, w.partsKey())
 }
 
-// RemoveOfLetter deletes the row, if any, that stands for a letter. [Waiting.Advance] must follow the commit.
+// RemoveOfLetter deletes the rows, if any, that stand for a letter. [Waiting.Advance] must follow the commit.
 func (t *Waiting) RemoveOfLetter(ctx context.Context, tx dbconn.Execer, letter Kept) error {
 	_, err := t.db.Exec(ctx, tx, t.sql.removeOfLetter, letter.LetterKey, letter.Ref.ID)
 	return err

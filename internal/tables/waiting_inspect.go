@@ -47,6 +47,8 @@ type Wait struct {
 	// a waiting row, or the dead letter that holds the key.
 	Behind      Ref
 	BehindBizID string
+
+	keyHash int64
 }
 
 func newWaitingReport(db *database.DB) *WaitingReport {
@@ -59,14 +61,14 @@ func newWaitingReport(db *database.DB) *WaitingReport {
 				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
 				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL, delivery,
 				substr(last_error, 1, ?), attempts, failures, {{millis "created_at"}},
-				place, due_at, lease_token <> 0 AND due_at > {{millis now}}, letter_id,
+				key_hash, place, due_at, lease_token <> 0 AND due_at > {{millis now}}, letter_id,
 				EXISTS (SELECT 1 FROM {{.DeadLetters}} d WHERE d.id = w.letter_id AND d.replaying = 1)
 			FROM {{table}} w WHERE ... LIMIT ?`),
 	}
 	t.sql.firstOfKey = render(`
 		SELECT id, biz_id, COALESCE((SELECT d.id FROM {{.DeadLetters}} d WHERE d.id = w.letter_id AND d.replaying = 0), 0)
 		FROM {{table}} w {{useIndex "_key"}}
-		WHERE consumer = ? AND key_hash = (SELECT key_hash FROM {{table}} WHERE id = ?)
+		WHERE consumer = ? AND key_hash = ?
 		ORDER BY place, id LIMIT 1`)
 
 	// counts and oldest each read only the columns of one index, because the rows are wide.
@@ -92,7 +94,7 @@ func scanWait(scan dbconn.Scan, k *Kept) error {
 		dbconn.Text(&k.Topic), &k.Content.MessageID, &k.Content.Metadata, &k.Content.Payload,
 		&k.PayloadBytes, &k.InParts, &k.Content.Delivery,
 		dbconn.Text(&k.Error), &k.Attempts, &w.Failures, &createdAt,
-		&place, &dueAt, &running, &letterID, &k.Replaying)
+		&w.keyHash, &place, &dueAt, &running, &letterID, &k.Replaying)
 	if letterID != 0 {
 		w.Letter = Ref{FromConsumer, letterID}
 	}
@@ -137,12 +139,12 @@ func (t *WaitingReport) complete(ctx context.Context, q dbconn.Querier, k *Kept,
 				k.Wait.Behind, k.Wait.BehindBizID = Ref{FromWaiting, id}, bizID
 			}
 			return err
-		}, t.sql.firstOfKey, []byte(k.Key.Consumer), k.Ref.ID)
+		}, t.sql.firstOfKey, []byte(k.Key.Consumer), k.Wait.keyHash)
 	}
 	if err != nil || !k.InParts || d == Summary {
 		return true, err
 	}
-	whole, present, err := t.parts.join(ctx, q, (&WaitingRow{LetterKey: k.LetterKey}).partsKey())
+	whole, present, err := t.parts.join(ctx, q, (&WaitingRow{LetterKey: k.LetterKey, KeyHash: k.Wait.keyHash}).partsKey())
 	k.Content = whole
 	k.Content.Payload = firstBytes(whole.Payload, d.payload)
 	return present, err

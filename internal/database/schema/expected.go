@@ -59,7 +59,7 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 		expected{
 			name:    l.Waiting(),
 			exact:   map[string]int64{"letter_key": 32, "consumer": oncemill.MaxConsumerBytes, "biz_type": oncemill.MaxBizTypeBytes, "biz_id": oncemill.MaxBizIDBytes},
-			unique:  "letter_key, letter_id",
+			unique:  "letter_key, letter_id, key_hash",
 			ordered: true,
 			indexes: []dialect.Index{
 				{Name: l.Waiting() + "_due", Columns: "consumer, due_at"},

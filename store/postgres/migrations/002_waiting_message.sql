@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}waiting_message (
     delivery     bytea NOT NULL,
     split_bytes  bigint,
     created_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
-    UNIQUE (letter_key, letter_id)
+    UNIQUE (letter_key, letter_id, key_hash)
 );
 CREATE INDEX IF NOT EXISTS {{.Prefix}}waiting_message_due ON {{.Prefix}}waiting_message (consumer, due_at);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}waiting_message_key ON {{.Prefix}}waiting_message (consumer, key_hash, place, id);

@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}waiting_message (
     delivery     BLOB NOT NULL,
     split_bytes  INTEGER,
     created_at   INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)),
-    UNIQUE (letter_key, letter_id)
+    UNIQUE (letter_key, letter_id, key_hash)
 ) STRICT;
 CREATE INDEX IF NOT EXISTS {{.Prefix}}waiting_message_due ON {{.Prefix}}waiting_message (consumer, due_at);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}waiting_message_key ON {{.Prefix}}waiting_message (consumer, key_hash, place, id);

@@ -183,7 +183,7 @@ CREATE TABLE IF NOT EXISTS waiting_message (
     delivery     LONGBLOB NOT NULL,
     split_bytes  BIGINT,
     created_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
-    UNIQUE (letter_key, letter_id),
+    UNIQUE (letter_key, letter_id, key_hash),
     KEY waiting_message_due (consumer, due_at),
     KEY waiting_message_key (consumer, key_hash, place, id),
     KEY waiting_message_lease (lease_token),

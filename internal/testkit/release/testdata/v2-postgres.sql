@@ -188,7 +188,7 @@ CREATE TABLE IF NOT EXISTS waiting_message (
     delivery     bytea NOT NULL,
     split_bytes  bigint,
     created_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
-    UNIQUE (letter_key, letter_id)
+    UNIQUE (letter_key, letter_id, key_hash)
 );
 
 CREATE INDEX IF NOT EXISTS waiting_message_due ON waiting_message (consumer, due_at);
