@@ -18,6 +18,9 @@ const (
 	freshProbes, dueProbes = 100 * time.Millisecond, time.Second
 	// maxProbes bounds the probes that run at once, where each takes long to fail.
 	maxProbes = 4
+	// longestUnconfirmed is how long the breaker stays open with no fresh failure. If a bad message
+	// holds every ordering key, no probe can succeed, and only using up their attempts frees the keys.
+	longestUnconfirmed = 24 * time.Hour
 )
 
 // breaker notices that a handler's failures are not its messages' fault. While it is
@@ -31,11 +34,11 @@ type breaker struct {
 	// failures is atomic so that a healthy consumer takes no lock.
 	failures atomic.Int64
 
-	mu         sync.Mutex
-	openedAt   time.Time
-	fresh, due probeQueue
-	probes     int
-	timer      *time.Timer
+	mu                 sync.Mutex
+	openedAt, failedAt time.Time
+	fresh, due         probeQueue
+	probes             int
+	timer              *time.Timer
 }
 
 // probeQueue is the messages of one kind that wait. Each is told whether it is a probe.
@@ -55,17 +58,25 @@ func (b *breaker) queueOf(m *Message) *probeQueue {
 type breakerChange struct {
 	cause   error
 	openFor time.Duration
-	// stopped is set if the consumer has stopped, and nothing has healed.
-	stopped bool
+	why     closeReason
 }
+
+type closeReason int
+
+const (
+	healed closeReason = iota
+	stopped
+	unconfirmed
+)
 
 func (b *breaker) isOpen() bool { return b.failures.Load() >= failuresToOpen }
 
 func (b *breaker) failed(cause error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.failedAt = time.Now()
 	if b.failures.Add(1) == failuresToOpen {
-		b.openedAt = time.Now()
+		b.openedAt = b.failedAt
 		b.fresh.nextProbe, b.due.nextProbe = b.openedAt.Add(freshProbes), b.openedAt.Add(dueProbes)
 		b.report(breakerChange{cause: cause})
 	}
@@ -73,13 +84,22 @@ func (b *breaker) failed(cause error) {
 
 func (b *breaker) succeeded() {
 	if b.failures.Load() > 0 {
-		b.close(false)
+		b.close(healed)
 	}
 }
 
-func (b *breaker) reset() { b.close(true) }
+func (b *breaker) reset() { b.close(stopped) }
 
-func (b *breaker) close(stopped bool) {
+func (b *breaker) closeIfUnconfirmed() {
+	b.mu.Lock()
+	since := time.Since(b.failedAt)
+	b.mu.Unlock()
+	if since > longestUnconfirmed {
+		b.close(unconfirmed)
+	}
+}
+
+func (b *breaker) close(why closeReason) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.failures.Swap(0) < failuresToOpen {
@@ -91,7 +111,7 @@ func (b *breaker) close(stopped bool) {
 	if b.fresh.turns, b.due.turns = nil, nil; b.timer != nil {
 		b.timer.Stop()
 	}
-	b.report(breakerChange{openFor: time.Since(b.openedAt), stopped: stopped})
+	b.report(breakerChange{openFor: time.Since(b.openedAt), why: why})
 }
 
 // admit waits while the breaker is open. If the message is a probe, endProbe must follow.
@@ -99,6 +119,7 @@ func (b *breaker) admit(m *Message) (probe bool, err error) {
 	if !b.isOpen() {
 		return false, nil
 	}
+	b.closeIfUnconfirmed()
 	turn, queue := make(chan bool, 1), &b.queueOf(m).turns
 	b.update(func() {
 		if b.isOpen() {
@@ -163,11 +184,14 @@ func (b *breaker) startProbe(q *probeQueue, interval time.Duration) {
 func (s *Stack) reportBreaker(c *consumer, change breakerChange) {
 	ctx, log := context.Background(), s.engine.Logger()
 	event := oncemill.Event{Kind: oncemill.EventResumed, Key: oncemill.Key{Consumer: c.name}, Duration: change.openFor}
-	if change.cause != nil {
+	switch {
+	case change.cause != nil:
 		event.Kind, event.Err = oncemill.EventSlowed, change.cause
 		log.ErrorContext(ctx, "many different messages have failed in a row, so the consumer slows to probes until one succeeds",
 			"consumer", c.name, "error", brief(change.cause))
-	} else if !change.stopped {
+	case change.why == unconfirmed:
+		log.WarnContext(ctx, "no new message has run for a day, so the consumer's waiting messages use attempts again", "consumer", c.name, "slowedFor", change.openFor)
+	case change.why == healed:
 		log.InfoContext(ctx, "a message has succeeded, so the consumer is back at full speed", "consumer", c.name, "slowedFor", change.openFor)
 	}
 	s.noteSlowed(c, change.cause != nil)

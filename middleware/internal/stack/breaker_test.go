@@ -66,3 +66,25 @@ func TestSlowProbesDoNotPileUp(t *testing.T) {
 		time.Sleep(time.Minute) // for the probes to end
 	})
 }
+
+// If every ordering key is held by a bad message, no fresh one can run and close the breaker.
+func TestABreakerWithNoFreshProbesClosesAfterADay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := startOutage(t.Context(), 0)
+		isProbe := func(after time.Duration) bool {
+			time.Sleep(after)
+			m := &Message{Ctx: t.Context(), due: &dueRow{}}
+			probe, err := o.admit(m)
+			assert.NoError(t, err)
+			if probe {
+				o.endProbe(m, false)
+			}
+			return probe
+		}
+		assert.True(t, isProbe(23*time.Hour))
+		o.failed(errors.New("a fresh probe has failed"))
+		assert.True(t, isProbe(23*time.Hour))
+		assert.False(t, isProbe(2*time.Hour))
+		assert.False(t, o.isOpen())
+	})
+}
