@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/internal/wire/subscription"
 	"github.com/oncemill/oncemill/middleware"
