@@ -75,9 +75,10 @@ type lookupBatch struct {
 
 const (
 	maxLookupBatch = 256
-	// lookupLinger is the pause between two lookups while at least busyKeys messages are in
-	// flight. Those keep the database busy, so the pause costs nothing, and fills the next batch.
-	lookupLinger, busyKeys = 4 * time.Millisecond, 32
+	// The next lookup waits for as long as busyKeys messages are past theirs, up to longestLinger.
+	// Those keep the database busy, so the pause costs nothing, and fills the next batch.
+	busyKeys                  = 24
+	lingerStep, longestLinger = 2 * time.Millisecond, 40 * time.Millisecond
 )
 
 func (s *Stack) lookUp(c *consumer, m *Message, hash int64) (tables.KeyState, error) {
@@ -108,10 +109,20 @@ func (s *Stack) sendLookups(c *consumer) {
 		batch.states, batch.err = s.waiting.KeyStates(ctx, c.name, batch.hashes)
 		cancel()
 		close(batch.done)
-		if c.keys.count()-len(batch.hashes) >= busyKeys {
-			time.Sleep(lookupLinger)
+		for waited := time.Duration(0); waited < longestLinger && c.keys.count()-c.lookups.pending() >= busyKeys; waited += lingerStep {
+			time.Sleep(lingerStep)
 		}
 	}
+}
+
+// pending counts the keys that have yet to be sent.
+func (l *keyLookups) pending() (keys int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, batch := range l.batches {
+		keys += len(batch.hashes)
+	}
+	return keys
 }
 
 // next returns nil, and ends the run, if no batch is left.

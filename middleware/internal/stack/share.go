@@ -6,7 +6,7 @@ const (
 	// backlogAt is how many fresh messages in flight show that the broker has a backlog.
 	backlogAt = 32
 	// failureCost is how many fresh messages go ahead for each due row that fails again.
-	failureCost = 40
+	failureCost = 100
 )
 
 // share keeps due rows that only fail from slowing a backlog of fresh messages. Rows that
