@@ -42,10 +42,13 @@ CREATE DATABASE IF NOT EXISTS oncemill;
 CREATE USER IF NOT EXISTS oncemill@'%' IDENTIFIED BY 'oncemill';
 GRANT ALL ON *.* TO oncemill@'%' WITH GRANT OPTION;
 SQL
+	# A server that starts deletes the temporary tables that it finds, even those of another.
+	mkdir -p "$DIR/tmp"
 	cat >"$DIR/my.cnf" <<CONF
 [mariadbd]
 basedir = "$PREFIX/usr"
 datadir = "$DIR/data"
+tmpdir = "$DIR/tmp"
 init-file = "$DIR/init.sql"
 bind-address = 127.0.0.1
 port = $PORT

@@ -26,9 +26,12 @@ svc_start() {
 	fi
 	# The pid in the lock may be another program's by now, which would block the start.
 	rm -f "$DIR"/data/mysql.sock*
+	# A server that starts deletes the temporary tables that it finds, even those of another.
+	mkdir -p "$DIR/tmp"
 	cat >"$DIR/my.cnf" <<CONF
 [mysqld]
 datadir = "$DIR/data"
+tmpdir = "$DIR/tmp"
 bind-address = 127.0.0.1
 port = $PORT
 socket = mysql.sock
