@@ -99,8 +99,8 @@ func TestSettingsMatchTheScripts(t *testing.T) {
 		free string
 	}{
 		"postgres": {flags("postgres"), `listen_addresses|port|unix_socket_directories|dynamic_shared_memory_type`},
-		"mysql":    {flags("mysql"), `datadir|bind_address|port|socket`},
-		"mariadb":  {flags("mariadb"), `basedir|datadir|init_file|bind_address|port|socket`},
+		"mysql":    {flags("mysql"), `datadir|tmpdir|bind_address|port|socket`},
+		"mariadb":  {flags("mariadb"), `basedir|datadir|tmpdir|init_file|bind_address|port|socket`},
 		"redis":    {strings.Join(all["redis"].Command[1:], " "), `bind|port|dir`},
 		"rabbitmq": {variables("rabbitmq"), `listeners_.*`},
 		"kafka": {variables("kafka"), `log_dirs|controller_quorum_.*|(advertised_)?listeners|listener_.*|sasl_.*|ssl_.*|` +
