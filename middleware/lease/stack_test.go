@@ -288,8 +288,17 @@ func TestRefusals(t *testing.T) {
 	assert.Empty(t, p.router.Handlers())
 }
 
-var rightsWithoutLeases = []string{
-	"SELECT ON oncemill_meta", "ALL ON dead_letter", "ALL ON dead_letter_part", "ALL ON waiting_message", "ALL ON process_run", "ALL ON consumer",
+// assertBillingPaysWithoutLeaseRights runs the handler under the name billing, as a user with no rights on the lease table.
+func assertBillingPaysWithoutLeaseRights(t *testing.T, w world) {
+	t.Helper()
+	w.DB = w.User("SELECT ON oncemill_meta", "ALL ON dead_letter", "ALL ON waiting_message", "ALL ON process_run", "ALL ON consumer",
+		"ALL ON dead_letter_part")
+	p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
+	w.publish(payment("A"))
+	testdb.Await(t, "the payment is tried", func() bool {
+		return len(p.seen(oncemill.EventApplied))+len(p.seen(oncemill.EventRetried)) > 0
+	})
+	assert.Equal(t, []string{"A"}, w.provider.charges(), p.logged())
 }
 
 func TestLeasesInRedisNeedNoRightsOnTheLeaseTable(t *testing.T) {
@@ -297,15 +306,8 @@ func TestLeasesInRedisNeedNoRightsOnTheLeaseTable(t *testing.T) {
 		w = w.withRedis()
 		old := w.process(lease.Config{}).serve(w.provider.charge, nil)
 		old.stop()
-		w.DB = w.User(rightsWithoutLeases...)
-
 		// A new name beside an earlier one makes the registry look for each one's history.
-		p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
-		w.publish(payment("A"))
-		testdb.Await(t, "the payment is tried", func() bool {
-			return len(p.seen(oncemill.EventApplied))+len(p.seen(oncemill.EventRetried)) > 0
-		})
-		assert.Equal(t, []string{"A"}, w.provider.charges(), p.logged())
+		assertBillingPaysWithoutLeaseRights(t, w)
 	}, testdb.Postgres, testdb.MySQL)
 }
 
@@ -317,13 +319,6 @@ func TestLeasesInRedisCarryOnDuringAMerge(t *testing.T) {
 		require.NoError(t, must(consumers.PlanMerge(t.Context(), engine.Of(old.store), "charge", "billing")).Run(t.Context()))
 		w.MustExec("UPDATE consumer SET state = 'moving' WHERE state = 'merged'")
 		require.Equal(t, 1, w.Count("consumer WHERE state = 'moving'"))
-		w.DB = w.User(rightsWithoutLeases...)
-
-		p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
-		w.publish(payment("A"))
-		testdb.Await(t, "the payment is tried", func() bool {
-			return len(p.seen(oncemill.EventApplied))+len(p.seen(oncemill.EventRetried)) > 0
-		})
-		assert.Equal(t, []string{"A"}, w.provider.charges(), p.logged())
+		assertBillingPaysWithoutLeaseRights(t, w)
 	}, testdb.Postgres, testdb.MySQL)
 }

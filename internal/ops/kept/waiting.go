@@ -28,7 +28,7 @@ func LetterRow(letter tables.Kept) tables.WaitingRow {
 	}
 }
 
-// SetAside stores a waiting row of any size. If the message is waiting already, its row stays as it is.
+// SetAside is [tables.Waiting.Add] for a row of any size.
 func (m Messages) SetAside(ctx context.Context, row tables.WaitingRow) error {
 	err := m.waiting.Add(ctx, row)
 	if mayBeTooLarge(row.Content, err) {
