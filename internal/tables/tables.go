@@ -34,6 +34,11 @@ type Set struct {
 	Holdings    *Holdings
 	User        UserTables
 
+	Sent            *Sent
+	Routes          *Routes
+	Reconciliations *Reconciliations
+	History         *History
+
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
 
@@ -49,6 +54,7 @@ func New(db *database.DB) *Set {
 		Records: newRecords(db), Outbox: newOutbox(db), DeadLetters: newDeadLetters(db), Waiting: newWaiting(db), Runs: newRuns(db),
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
+		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),

@@ -55,6 +55,18 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 				{Name: l.Outbox() + "_timer", Columns: "is_delayed, biz_id, topic"},
 			},
 		},
+		expected{
+			name:  l.Sent(),
+			exact: map[string]int64{"msg_key": oncemill.MaxKeyBytes, "biz_id": oncemill.MaxBizIDBytes},
+			indexes: []dialect.Index{
+				{Name: l.Sent() + "_topic", Columns: "topic, sent_at, id"},
+				{Name: l.Sent() + "_biz_id", Columns: "biz_id"},
+			},
+		},
+		expected{name: l.SentTotal(), unique: "log"},
+		expected{name: l.Reconciliations(), unique: "topic, consumer"},
+		expected{name: l.Routes(), unique: "topic"},
+		expected{name: l.History()},
 		expected{name: l.DeadLetters(), exact: letterKey, unique: "letter_key", alwaysGiven: "reason"},
 		expected{name: l.DeadLetterParts(), exact: letterKey},
 		expected{

@@ -37,8 +37,10 @@ var (
 	Guarding = Job{"the guard", func(l Layout) []need {
 		return l.confirming(append(l.onRecords(adds), l.parking()...)...)
 	}}
-	Relaying = Job{"the relay", func(l Layout) []need { return l.confirming(need{l.Outbox(), removes}) }}
-	Pruning  = Job{"the pruner", func(l Layout) []need {
+	Relaying = Job{"the relay", func(l Layout) []need {
+		return l.confirming(need{l.Outbox(), removes}, need{l.Sent(), addsAndDeletes}, need{l.SentTotal(), addsAndChanges}, need{l.Routes(), adds})
+	}}
+	Pruning = Job{"the pruner", func(l Layout) []need {
 		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads})
 	}}
 	Archiving = Job{"archiving", func(l Layout) []need {

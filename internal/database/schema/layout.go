@@ -77,6 +77,21 @@ func (l Layout) Archive() string { return l.table("idempotent_record_archive") }
 // Outbox is the table of messages to publish.
 func (l Layout) Outbox() string { return l.table("outbox_message") }
 
+// Sent is the sent log: the messages that a broker has confirmed.
+func (l Layout) Sent() string { return l.table("outbox_sent") }
+
+// SentTotal has one row, with the size of the sent log and the time that it covers.
+func (l Layout) SentTotal() string { return l.table("outbox_sent_total") }
+
+// Reconciliations is the table of the last comparison of the sent log with each consumer.
+func (l Layout) Reconciliations() string { return l.table("outbox_reconciliation") }
+
+// Routes is the table that names each topic's broker.
+func (l Layout) Routes() string { return l.table("outbox_route") }
+
+// History is the table of failed attempts, and of what people did to messages and consumers.
+func (l Layout) History() string { return l.table("oncemill_history") }
+
 // DeadLetters is the table of messages that consumers gave up on.
 func (l Layout) DeadLetters() string { return l.table("dead_letter") }
 
