@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
 	"github.com/oncemill/oncemill/store"
@@ -19,12 +20,12 @@ func (o *Outbox) Parked(ctx context.Context, f store.Filter) ([]store.Parked, er
 		return nil, err
 	}
 	filter := tables.Filter{BizID: f.BizID, Topic: f.Topic, After: tables.Ref{Source: tables.FromOutbox, ID: f.AfterID}}
-	kept, err := o.table.Parked.List(ctx, filter, tables.Whole, limit)
+	rows, err := o.table.Parked.List(ctx, filter, tables.Whole, limit)
 	if err != nil {
 		return nil, err
 	}
-	list := make([]store.Parked, len(kept))
-	for i, k := range kept {
+	list := make([]store.Parked, len(rows))
+	for i, k := range rows {
 		row := tables.ParkedRow(&k)
 		msg, _ := row.Message() // unreadable metadata may be why the row was parked
 		k.Key.ExecuteTime, _ = wire.ExecuteTime(msg.Metadata)
@@ -37,12 +38,12 @@ func (o *Outbox) Parked(ctx context.Context, f store.Filter) ([]store.Parked, er
 // returns [store.ErrNotFound] if no parked row has that id.
 func (o *Outbox) Retry(ctx context.Context, id int64) error {
 	defer o.waker.RowsCommitted()
-	return o.table.Retry(ctx, id)
+	return kept.Of(o.engine).Do(ctx, kept.Replay, tables.Ref{Source: tables.FromOutbox, ID: id})
 }
 
 // Discard removes a parked row unpublished, which frees the rest of its key. It
 // returns [store.ErrNotFound] if no parked row has that id.
 func (o *Outbox) Discard(ctx context.Context, id int64) error {
 	defer o.waker.RowsCommitted()
-	return o.table.Discard(ctx, id)
+	return kept.Of(o.engine).Do(ctx, kept.Discard, tables.Ref{Source: tables.FromOutbox, ID: id})
 }

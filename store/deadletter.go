@@ -26,6 +26,7 @@ type Parked struct {
 	// Error is the last failure, up to 8 KiB of it.
 	Error    string
 	Attempts int
+	// ParkedAt is when the message was parked, or when its last replay failed.
 	ParkedAt time.Time
 	// Replaying is set from a dead letter's replay until it is applied or parked again.
 	Replaying bool

@@ -52,6 +52,7 @@ func (s *Store) pruning(r Retention) (Retention, error) {
 // Prune removes the records that are past their retention, and returns how
 // many. It works in small transactions with rests between them, and any number
 // of processes may call it at once. A record stays while its key has a dead letter.
+// The history of attempts, replays and discards has the same retention, and is not counted.
 func (s *Store) Prune(ctx context.Context, r Retention) (int64, error) {
 	r, err := s.pruning(r)
 	if err != nil {

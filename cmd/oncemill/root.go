@@ -31,6 +31,7 @@ type app struct {
 
 type globalFlags struct {
 	config, db, broker, prefix string
+	actor                      string
 	json                       bool
 }
 
@@ -81,6 +82,7 @@ Exit codes:
 	f.StringVar(&a.flags.db, "db", "", "the database `URL`: postgres://, mysql:// or sqlite:PATH (ONCEMILL_DATABASE_URL)")
 	f.StringVar(&a.flags.broker, "broker", "", "the broker `URL`, for relay and doctor (ONCEMILL_BROKER_URL)")
 	f.StringVar(&a.flags.prefix, "table-prefix", "", "the `PREFIX` of oncemill's tables (ONCEMILL_DATABASE_TABLE_PREFIX)")
+	f.StringVar(&a.flags.actor, "actor", "", "the `NAME` under which a change is stored, by default user@host (ONCEMILL_ACTOR)")
 	f.BoolVar(&a.flags.json, "json", false, "write results, errors and logs as JSON")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
@@ -106,7 +108,7 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		if err := a.configure(cmd.Flags()); err != nil {
 			return err
 		}
-		return work(cmd.Context(), args)
+		return work(a.withActor(cmd.Context()), args)
 	}
 }
 

@@ -142,8 +142,8 @@ func (m *Merge) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	// The last two again, for a row that a handler stored too late, and then did not ack.
-	for _, step := range []func(context.Context) error{m.moveRecords, m.moveLeases, m.moveWaiting, m.moveLetters} {
+	// Waiting rows and letters again, for a row that a handler stored too late, and then did not ack.
+	for _, step := range []func(context.Context) error{m.moveRecords, m.moveLeases, m.moveWaiting, m.moveLetters, m.moveHistory} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -266,6 +266,15 @@ func (m *Merge) moveLetters(ctx context.Context) error {
 			return n, err
 		})
 		if n == 0 {
+			return err
+		}
+	}
+}
+
+// moveHistory keeps a message that was discarded under the old name from passing for lost under the new one.
+func (m *Merge) moveHistory(ctx context.Context) (err error) {
+	for after := int64(0); ; {
+		if after, err = m.engine.Tables().History.Move(ctx, m.move, after); err != nil || after == 0 {
 			return err
 		}
 	}

@@ -42,14 +42,22 @@ func changeable(name string, row tables.Consumer, exists bool) error {
 }
 
 // SetPaused pauses or resumes a consumer in every process, and returns its row as it was.
+// A change goes into the history, under the name from [tables.WithActor].
 func SetPaused(ctx context.Context, e *engine.Engine, name string, paused bool) (tables.Consumer, error) {
-	state := tables.ConsumerActive
+	state, kind := tables.ConsumerActive, tables.HistoryResumed
 	if paused {
-		state = tables.ConsumerPaused
+		state, kind = tables.ConsumerPaused, tables.HistoryPaused
 	}
-	return change(ctx, e, name, func(ctx context.Context, tx *engine.Tx) error {
-		return e.Tables().Consumers.SetState(ctx, tx, name, state, "")
+	before, err := change(ctx, e, name, func(ctx context.Context, tx *engine.Tx, row tables.Consumer) error {
+		if err := e.Tables().Consumers.SetState(ctx, tx, name, state, ""); err != nil || row.State == state {
+			return err
+		}
+		return e.Tables().History.AddIn(ctx, tx, tables.HistoryEntry{Kind: kind, Key: oncemill.Key{Consumer: name}, Topic: row.Topic})
 	})
+	if err == nil {
+		e.Tables().History.LimitActions(ctx)
+	}
+	return before, err
 }
 
 // Assign gives a name to another service. Processes of the old service
@@ -58,20 +66,21 @@ func Assign(ctx context.Context, e *engine.Engine, name, service string) error {
 	if err := checkName("a service's name", service); err != nil {
 		return err
 	}
-	_, err := change(ctx, e, name, func(ctx context.Context, tx *engine.Tx) error {
+	_, err := change(ctx, e, name, func(ctx context.Context, tx *engine.Tx, _ tables.Consumer) error {
 		return e.Tables().Consumers.Assign(ctx, tx, name, service)
 	})
 	return err
 }
 
-func change(ctx context.Context, e *engine.Engine, name string, write func(context.Context, *engine.Tx) error) (before tables.Consumer, err error) {
+func change(ctx context.Context, e *engine.Engine, name string, write func(context.Context, *engine.Tx, tables.Consumer) error,
+) (before tables.Consumer, err error) {
 	err = e.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) (err error) {
 		var exists bool
 		before, exists, err = e.Tables().Consumers.Lock(ctx, tx, name)
 		if err = cmp.Or(err, changeable(name, before, exists)); err != nil {
 			return err
 		}
-		return write(ctx, tx)
+		return write(ctx, tx, before)
 	})
 	return before, err
 }

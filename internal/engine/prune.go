@@ -20,7 +20,7 @@ const (
 )
 
 // Prune removes the records older than age, but for those with a dead letter or a
-// waiting row. It returns how many, even with an error.
+// waiting row. It returns how many, even with an error. The history of that age goes too.
 func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
 	now, err := e.Now(ctx)
 	if err != nil {
@@ -50,7 +50,19 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 			}
 		}
 	}
-	return total, nil
+	return total, e.pruneHistory(ctx, chunk.Before)
+}
+
+func (e *Engine) pruneHistory(ctx context.Context, before time.Time) error {
+	for {
+		start := time.Now()
+		if n, err := e.tables.History.Prune(ctx, before, pruneChunk); err != nil || n < pruneChunk {
+			return err
+		}
+		if !backoff.Sleep(ctx, pruneRest*time.Since(start)) {
+			return ctx.Err()
+		}
+	}
 }
 
 // pruneChunk runs at READ COMMITTED, which locks no gap that a new claim needs.

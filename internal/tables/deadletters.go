@@ -48,7 +48,7 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 			attempts = {{table}}.attempts + ?, replaying = 0`)
 	t.sql.noteFailedReplay = render(`
 		UPDATE {{table}} SET biz_type = ?, biz_id = ?, execute_time = ?,
-			reason = ?, last_error = ?, attempts = attempts + ?, replaying = 0
+			reason = ?, last_error = ?, attempts = attempts + ?, replaying = 0, created_at = {{now}}
 		WHERE letter_key = ?`)
 	t.sql.markReplaying = render(`UPDATE {{table}} SET replaying = 1 WHERE id = ?`)
 
@@ -99,7 +99,8 @@ func addArgs(letterKey []byte, topic string, c Content, splitBytes any, f Failur
 }
 
 // NoteFailedReplay puts the failure of a replay into its letter, or returns [ErrNotFound].
-// It also stores the key, because the replay may have run under a better one than the letter had.
+// The letter's time becomes that of this failure. It also stores the key, because
+// the replay may have run under a better one than the letter had.
 func (t *DeadLetters) NoteFailedReplay(ctx context.Context, tx dbconn.Execer, letterKey []byte, f Failure) error {
 	return found(t.db.Exec(ctx, tx, t.sql.noteFailedReplay,
 		[]byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime, []byte(f.Reason), ErrorText(f.Err), f.Attempts, letterKey))
@@ -182,7 +183,7 @@ func (t *DeadLetters) Count(ctx context.Context) (n int64, err error) {
 type LetterBacklog struct {
 	Consumer string
 	Letters  int64
-	// NewestAge is the time since the latest of them was first parked.
+	// NewestAge is the time since the latest of them was parked.
 	NewestAge time.Duration
 }
 

@@ -237,9 +237,14 @@ func (t *Outbox) Retry(ctx context.Context, id int64) error {
 	return found(t.changeRows(ctx, t.rowSQL.retry, []int64{id}))
 }
 
+// RetryIn is [Outbox.Retry] in a transaction.
+func (t *Outbox) RetryIn(ctx context.Context, tx dbconn.Execer, id int64) error {
+	return found(t.db.Exec(ctx, tx, withSortedIDs(t.rowSQL.retry, []int64{id})))
+}
+
 // Discard removes a parked row, or returns [ErrNotFound].
-func (t *Outbox) Discard(ctx context.Context, id int64) error {
-	return found(t.changeRows(ctx, t.rowSQL.discard, []int64{id}))
+func (t *Outbox) Discard(ctx context.Context, tx dbconn.Execer, id int64) error {
+	return found(t.db.Exec(ctx, tx, withSortedIDs(t.rowSQL.discard, []int64{id})))
 }
 
 // readRows runs a statement that selects whole rows, of which about expected will come.

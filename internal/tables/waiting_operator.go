@@ -24,8 +24,8 @@ func renderWaitingOperatorSQL(db *database.DB, render func(string) string) waiti
 }
 
 // MakeDue makes a row due now. It reports false if the row has gone, or is running.
-func (t *Waiting) MakeDue(ctx context.Context, id int64) (bool, error) {
-	n, err := t.operator.makeDue.run(ctx, t.db, nil, id)
+func (t *Waiting) MakeDue(ctx context.Context, tx dbconn.Execer, id int64) (bool, error) {
+	n, err := t.db.Exec(ctx, tx, t.operator.makeDue.sql, id)
 	return n > 0, err
 }
 

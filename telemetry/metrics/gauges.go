@@ -26,7 +26,7 @@ var (
 	deadLetters = prometheus.NewDesc("oncemill_dead_letters",
 		"Dead letters that are neither applied nor discarded.", []string{"consumer"}, nil)
 	newestLetter = prometheus.NewDesc("oncemill_dead_letters_newest_age_seconds",
-		"Time since the newest dead letter was first parked.", []string{"consumer"}, nil)
+		"Time since the newest dead letter was parked.", []string{"consumer"}, nil)
 	waiting = prometheus.NewDesc("oncemill_waiting_messages",
 		"Messages that wait in the database for another try, or behind one that does.", []string{"consumer"}, nil)
 	waitingBehind = prometheus.NewDesc("oncemill_waiting_behind_messages",

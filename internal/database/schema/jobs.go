@@ -26,6 +26,7 @@ var (
 	reads          = []dialect.Right{dialect.Select}
 	adds           = []dialect.Right{dialect.Select, dialect.Insert}
 	removes        = []dialect.Right{dialect.Select, dialect.Update, dialect.Delete} // UPDATE also allows locking a row
+	deletes        = []dialect.Right{dialect.Select, dialect.Delete}
 	addsAndDeletes = []dialect.Right{dialect.Select, dialect.Insert, dialect.Delete}
 	addsAndChanges = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update}
 	everything     = []dialect.Right{dialect.Select, dialect.Insert, dialect.Update, dialect.Delete}
@@ -41,7 +42,7 @@ var (
 		return l.confirming(need{l.Outbox(), removes}, need{l.Sent(), addsAndDeletes}, need{l.SentTotal(), addsAndChanges}, need{l.Routes(), adds})
 	}}
 	Pruning = Job{"the pruner", func(l Layout) []need {
-		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads})
+		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads}, need{l.History(), deletes})
 	}}
 	Archiving = Job{"archiving", func(l Layout) []need {
 		return []need{{l.Archive(), []dialect.Right{dialect.Insert}}}
@@ -71,7 +72,7 @@ func (l Layout) confirming(needs ...need) []need {
 func (l Layout) parking() []need {
 	return []need{
 		{l.DeadLetters(), everything}, {l.DeadLetterParts(), addsAndDeletes}, {l.Waiting(), everything}, {l.Runs(), everything},
-		{l.Consumers(), addsAndChanges},
+		{l.Consumers(), addsAndChanges}, {l.History(), addsAndDeletes},
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // Messages is the kept messages of one store.
@@ -17,11 +18,12 @@ type Messages struct {
 	letters *tables.DeadLetters
 	outbox  *tables.Outbox
 	waiting *tables.Waiting
+	history *tables.History
 }
 
 // Of returns the kept messages of e.
 func Of(e *engine.Engine) Messages {
-	return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox, e.Tables().Waiting}
+	return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox, e.Tables().Waiting, e.Tables().History}
 }
 
 // Action is what a person does to a kept message.
@@ -45,25 +47,49 @@ const (
 
 var errOutboxAsNew = errors.New("an outbox row cannot be replayed as new: use a plain replay")
 
-// Do takes an action on one message, or returns [tables.ErrNotFound].
-func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) error {
-	if ref.Source == tables.FromWaiting || action == RunNow || action == ParkWaiting {
-		return m.doWaiting(ctx, action, ref)
+// Do takes an action on one message, or returns [tables.ErrNotFound]. The transaction that
+// makes the change also adds it to the history, under the name from [tables.WithActor].
+func (m Messages) Do(ctx context.Context, action Action, ref tables.Ref) (err error) {
+	switch {
+	case ref.Source == tables.FromWaiting || action == RunNow || action == ParkWaiting:
+		err = m.doWaiting(ctx, action, ref)
+	case ref.Source == tables.FromOutbox:
+		err = m.doOutbox(ctx, action, ref.ID)
+	case action == Discard:
+		err = m.discardLetter(ctx, ref.ID)
+	default:
+		err = m.replayLetter(ctx, ref.ID, action == ReplayAsNew)
 	}
-	if ref.Source == tables.FromOutbox {
-		switch action {
-		case Replay:
-			return m.outbox.Retry(ctx, ref.ID)
-		case Discard:
-			return m.outbox.Discard(ctx, ref.ID)
-		default:
-			return errOutboxAsNew
-		}
+	if err == nil {
+		m.history.LimitActions(ctx)
 	}
+	return err
+}
+
+// noteAction adds what a person does to k to the history.
+func (m Messages) noteAction(ctx context.Context, tx *engine.Tx, kind tables.HistoryKind, k tables.Kept) error {
+	return m.history.AddIn(ctx, tx, tables.HistoryEntry{Kind: kind, Key: k.Key, Topic: k.Topic, Detail: k.Ref.String()})
+}
+
+func (m Messages) doOutbox(ctx context.Context, action Action, id int64) error {
+	kind, change := tables.HistoryReplayed, m.outbox.RetryIn
 	if action == Discard {
-		return m.discardLetter(ctx, ref.ID)
+		kind, change = tables.HistoryDiscarded, m.outbox.Discard
+	} else if action != Replay {
+		return errOutboxAsNew
 	}
-	return m.replayLetter(ctx, ref.ID, action == ReplayAsNew)
+	row, err := m.outbox.Parked.Get(ctx, id, tables.WithPayload(0))
+	if err != nil {
+		return err
+	}
+	metadata, _ := wire.DecodeMetadata(row.Content.Metadata) // unreadable metadata may be why the row was parked
+	row.Key.ExecuteTime, _ = wire.ExecuteTime(metadata)
+	return m.engine.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		if err := change(ctx, tx, id); err != nil {
+			return err
+		}
+		return m.noteAction(ctx, tx, kind, row)
+	})
 }
 
 // discardLetter waits for a replay that is being applied, and then reports the letter as not found.
@@ -76,7 +102,10 @@ func (m Messages) discardLetter(ctx context.Context, id int64) error {
 		if err := m.letters.Remove(ctx, tx, letter.LetterKey); err != nil {
 			return err
 		}
-		return m.waiting.RemoveOfLetter(ctx, tx, letter)
+		if err := m.waiting.RemoveOfLetter(ctx, tx, letter); err != nil {
+			return err
+		}
+		return m.noteAction(ctx, tx, tables.HistoryDiscarded, letter)
 	})
 	if err == nil {
 		_, _ = m.waiting.Advance(ctx, letter.Key.Consumer, LetterRow(letter).KeyHash) // or else the consumer's poller will

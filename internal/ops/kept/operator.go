@@ -45,7 +45,14 @@ func (m Messages) runNow(ctx context.Context, id int64) error {
 	case w.Behind.Source == tables.FromWaiting:
 		return fmt.Errorf("%w: it is behind %s (bizId %s), so run or park that one", errOutOfTurn, w.Behind, display.Text(w.BehindBizID))
 	}
-	if changed, err := m.waiting.MakeDue(ctx, id); changed || err != nil {
+	var changed bool
+	err = m.engine.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) (err error) {
+		if changed, err = m.waiting.MakeDue(ctx, tx, id); !changed {
+			return err
+		}
+		return m.noteAction(ctx, tx, tables.HistoryRunNow, row)
+	})
+	if changed || err != nil {
 		return err
 	}
 	// Its consumer has taken it since it was read, and may have applied it too.
@@ -66,6 +73,10 @@ func (m Messages) parkWaiting(ctx context.Context, id int64) error {
 	}
 	err = m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
 		if err := m.waiting.Remove(ctx, tx, row); err != nil {
+			return err
+		}
+		parked := tables.Kept{Ref: tables.Ref{Source: tables.FromWaiting, ID: id}, Key: row.Key, Topic: row.Topic}
+		if err := m.noteAction(ctx, tx, tables.HistoryParkedByHand, parked); err != nil {
 			return err
 		}
 		if row.LetterID != 0 {

@@ -55,6 +55,9 @@ func (m Messages) Park(ctx context.Context, l Letter) error {
 	if mayBeTooLarge(content, err) {
 		err = m.park(ctx, l, content, m.letters.AddInParts)
 	}
+	if err == nil {
+		m.history.NoteAttempt(ctx, tables.HistoryEntry{Kind: tables.HistoryParked, Key: l.Key, Topic: l.Topic, Detail: l.Err.Error(), Attempts: l.Attempts})
+	}
 	return err
 }
 

@@ -42,7 +42,14 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 		if err != nil {
 			return err
 		}
+		kind := tables.HistoryReplayed
+		if asNew && !tables.IsStandIn(letter.Key.BizID) {
+			kind = tables.HistoryAppliedAsNew
+		}
 		if letter.Key, err = replayKey(letter, asNew); err != nil {
+			return err
+		}
+		if err := m.noteAction(ctx, tx, kind, letter); err != nil {
 			return err
 		}
 		if letter.Reason == tables.ReasonCommittedEarly {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire"
@@ -35,6 +36,19 @@ func (m Messages) SetAside(ctx context.Context, row tables.WaitingRow) error {
 		err = m.store(ctx, func(ctx context.Context, tx *engine.Tx) error { return m.waiting.AddInParts(ctx, tx, row) })
 	}
 	return err
+}
+
+// NoteFailure adds a failed try to the history, once its message waits with the state after.
+// before is the state that the message's row had, or zero if it had none.
+//
+// A failure that uses no attempt may repeat without end, as in an outage. After the first
+// few of those, only the 16th, the 32nd and so on are stored.
+func (m Messages) NoteFailure(ctx context.Context, key oncemill.Key, topic string, before, after tables.Retry) {
+	const firstFew = 8
+	free := after.Failures - after.Attempts
+	if before.Failures == 0 || after.Attempts > before.Attempts || free <= firstFew || free&(free-1) == 0 {
+		m.history.NoteAttempt(ctx, tables.HistoryEntry{Kind: tables.HistoryFailed, Key: key, Topic: topic, Detail: after.Error, Attempts: after.Attempts})
+	}
 }
 
 // RemoveLeased removes a row that a poller has finished with. It leaves one whose

@@ -16,7 +16,9 @@ import (
 // setAside stores a message that has failed, with r.retry.
 func (r *retrier) setAside(cause error) (err error) {
 	m, c := r.m, r.consumer
+	var before tables.Retry
 	if m.due != nil {
+		before = m.due.row.Retry
 		c.share.dueFailed()
 		err = r.reschedule(m.Ctx, c, m.due, r.retry)
 	} else if err = r.addRow(m.Ctx, c, m.newRow(r.retry)); err == nil && !r.retry.Early {
@@ -25,6 +27,7 @@ func (r *retrier) setAside(cause error) (err error) {
 	if err != nil {
 		return err
 	}
+	r.kept.NoteFailure(m.Ctx, m.storableKey(), m.Topic, before, r.retry)
 	r.engine.Logger().WarnContext(m.Ctx, "message failed, and waits for its next try",
 		m.Attrs("attempts", r.retry.Attempts, "pause", r.retry.Pause, "error", brief(cause))...)
 	r.engine.Observe(m.Ctx, m.Event(oncemill.EventRetried, cause))

@@ -9,6 +9,9 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}oncemill_history (
     execute_time BIGINT NOT NULL,
     actor        LONGBLOB NOT NULL,
     detail       LONGBLOB NOT NULL,
+    attempts     BIGINT NOT NULL,
+    class        BIGINT NOT NULL,
     KEY {{.Prefix}}oncemill_history_biz_id (biz_id, consumer),
+    KEY {{.Prefix}}oncemill_history_class (class, id),
     KEY {{.Prefix}}oncemill_history_time (happened_at)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

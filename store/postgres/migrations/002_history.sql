@@ -8,7 +8,10 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}oncemill_history (
     biz_id       bytea NOT NULL,
     execute_time bigint NOT NULL,
     actor        bytea NOT NULL,
-    detail       bytea NOT NULL
+    detail       bytea NOT NULL,
+    attempts     bigint NOT NULL,
+    class        bigint NOT NULL
 );
 CREATE INDEX IF NOT EXISTS {{.Prefix}}oncemill_history_biz_id ON {{.Prefix}}oncemill_history (biz_id, consumer);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}oncemill_history_time ON {{.Prefix}}oncemill_history (happened_at);
+CREATE INDEX IF NOT EXISTS {{.Prefix}}oncemill_history_class ON {{.Prefix}}oncemill_history (class, id);
