@@ -1,9 +1,10 @@
-// Package console is a web page for whoever is on call. It charts the outbox and
-// the throughput, traces a bizId, and shows dead letters.
+// Package console is a web page for whoever is on call. It says what is wrong and
+// where, traces a bizId, and shows dead letters.
 //
-// It shows payloads and has no login of its own, so serve it behind yours. Its
-// links are relative, which lets it live under any path:
+// It shows payloads and has no login of its own, so [Config.Authorize] must say
+// who may see it. Its links are relative, which lets it live under any path:
 //
+//	c, err := console.New(st, console.Config{Authorize: console.AlreadyAuthorized})
 //	mux.Handle("/ops/", requireLogin(http.StripPrefix("/ops", c)))
 package console
 
@@ -13,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -24,24 +27,41 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
-// Config configures a [Console]. The zero value is read-only.
+// Config configures a [Console]. Authorize is required.
 type Config struct {
-	// AllowChanges offers replay and discard.
+	// Authorize decides whether a request may see the console, payloads included. It is
+	// called for every request. A replay, discard or pause is stored under the name that
+	// it returns, or if that is empty, under the client's address. Behind a login of your
+	// own that needs no names, set it to [AlreadyAuthorized].
+	Authorize func(r *http.Request) (who string, ok bool)
+	// AllowChanges offers replay, discard, pause and resume. Without it the console only reads.
 	AllowChanges bool
+	// Others are the databases of further services, by the label that the pages show.
+	// The overview and traces cover them too. The console only reads them.
+	Others map[string]*store.Store
 	// QueryTimeout bounds the database work of one request. The default is 10 seconds.
 	QueryTimeout time.Duration
 }
 
 // Console is an [http.Handler] that shows one store. It is safe for concurrent use.
 type Console struct {
-	cfg     Config
-	store   inspect.Store
-	kept    kept.Messages
+	cfg    Config
+	engine *engine.Engine
+	store  inspect.Store
+	kept   kept.Messages
+	// others is Config.Others, in the order of their labels.
+	others  []otherDatabase
 	logger  *slog.Logger
 	origins http.CrossOriginProtection
 	history history
 	// turns keeps a crowd of readers from taking the handlers' connections.
 	turns *semaphore.Weighted
+}
+
+// otherDatabase is one of Config.Others.
+type otherDatabase struct {
+	label  string
+	engine *engine.Engine
 }
 
 const maxConnections = 2
@@ -54,9 +74,22 @@ func New(st *store.Store, cfg Config) (*Console, error) {
 	if cfg.QueryTimeout < 0 {
 		return nil, fmt.Errorf("console: QueryTimeout is %s, and must not be negative", cfg.QueryTimeout)
 	}
+	if cfg.Authorize == nil {
+		return nil, errNoChoice
+	}
+	var others []otherDatabase
+	for _, label := range slices.Sorted(maps.Keys(cfg.Others)) {
+		if label == "" || cfg.Others[label] == nil {
+			return nil, fmt.Errorf("console: Others[%q] needs a label that is not empty, and a store that is not nil", label)
+		}
+		others = append(others, otherDatabase{label, engine.Of(cfg.Others[label])})
+	}
 	cfg.QueryTimeout = cmp.Or(cfg.QueryTimeout, 10*time.Second)
 	e := engine.Of(st)
-	return &Console{cfg: cfg, store: inspect.Of(e), kept: kept.Of(e), logger: e.Logger(), turns: semaphore.NewWeighted(maxConnections)}, nil
+	return &Console{
+		cfg: cfg, engine: e, store: inspect.Of(e), kept: kept.Of(e), others: others,
+		logger: e.Logger(), turns: semaphore.NewWeighted(maxConnections),
+	}, nil
 }
 
 // query runs one request's database work, in its turn and within the timeout.

@@ -35,7 +35,7 @@ func Example() {
 	mux := http.NewServeMux()
 	requireLogin := func(next http.Handler) http.Handler { return next } // your own
 
-	c, err := console.New(st, console.Config{})
+	c, err := console.New(st, console.Config{Authorize: console.AlreadyAuthorized})
 	check(err)
 	go func() { check(c.Run(ctx)) }()
 	mux.Handle("/ops/", requireLogin(http.StripPrefix("/ops", c)))

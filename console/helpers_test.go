@@ -42,6 +42,9 @@ func newSite(t *testing.T, db *testdb.DB, cfg console.Config) site {
 
 func serve(t *testing.T, s seed.Store, cfg console.Config) site {
 	t.Helper()
+	if cfg.Authorize == nil {
+		cfg.Authorize = console.AlreadyAuthorized
+	}
 	c, err := console.New(s.Store, cfg)
 	require.NoError(t, err)
 	server := httptest.NewServer(http.StripPrefix("/ops", c))

@@ -5,8 +5,10 @@ import (
 	"embed"
 	"errors"
 	"html/template"
+	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
@@ -55,13 +57,25 @@ func (c *Console) render(w http.ResponseWriter, status int, p page) error {
 	return nil
 }
 
+// style serves every stylesheet in assets as one. The shared style.css comes
+// first, so that a page's own file can overrule it.
 func (*Console) style(w http.ResponseWriter, _ *http.Request, _ url.Values) error {
-	css, err := assets.ReadFile("assets/style.css")
-	if err == nil {
-		w.Header().Set("Content-Type", "text/css; charset=utf-8")
-		_, _ = w.Write(css)
+	const shared = "assets/style.css"
+	names, err := fs.Glob(assets, "assets/*.css")
+	if err != nil {
+		return err
 	}
-	return err
+	var all []byte
+	for _, name := range append([]string{shared}, slices.DeleteFunc(names, func(name string) bool { return name == shared })...) {
+		css, err := assets.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		all = append(all, css...)
+	}
+	w.Header().Set("Content-Type", "text/css; charset=utf-8")
+	_, _ = w.Write(all)
+	return nil
 }
 
 // refusedError is the fault of a request. Any other error is the store's.

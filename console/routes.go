@@ -39,6 +39,11 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Under no-referrer a browser would send our own forms with "Origin: null".
 	h.Set("Referrer-Policy", "same-origin")
 	h.Set("Cache-Control", "no-store")
+	r, ok := c.admit(r)
+	if !ok {
+		http.Error(w, "You may not see this console. Sign in, and try again.", http.StatusForbidden)
+		return
+	}
 	if err := c.dispatch(w, r); err != nil {
 		c.fail(w, r, err)
 	}

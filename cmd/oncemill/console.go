@@ -16,7 +16,7 @@ const tokenVariable = "ONCEMILL_CONSOLE_TOKEN"
 
 type consoleFlags struct {
 	address, tokenFile string
-	hosts              []string
+	hosts, consumerDBs []string
 	cfg                console.Config
 }
 
@@ -38,7 +38,8 @@ with any user name, or send it as a bearer token.`,
 	}
 	f := cmd.Flags()
 	f.StringVar(&o.address, "listen", "127.0.0.1:8080", "the `HOST:PORT` to serve on")
-	f.BoolVar(&o.cfg.AllowChanges, "allow-changes", false, "offer replay and discard")
+	f.BoolVar(&o.cfg.AllowChanges, "allow-changes", false, "offer replay, discard, pause and resume")
+	f.StringArrayVar(&o.consumerDBs, "consumer-db", nil, "also show the consumers in the database at `URL`; repeat it for more")
 	f.StringArrayVar(&o.hosts, "allow-host", nil, "also answer to the host `NAME`; repeat it for more")
 	f.StringVar(&o.tokenFile, "token-file", "", "the `FILE` that holds the token ("+tokenVariable+")")
 	f.Var((*span)(&o.cfg.QueryTimeout), "query-timeout", "how long one page's queries may take (default 10s)")
@@ -63,6 +64,10 @@ func (a *app) console(ctx context.Context, o consoleFlags) error {
 	if err != nil {
 		return err
 	}
+	if o.cfg.Others, err = a.consoleOthers(ctx, o.consumerDBs); err != nil {
+		return err
+	}
+	o.cfg.Authorize = g.authorize
 	page, err := console.New(st, o.cfg)
 	if err != nil {
 		return err

@@ -111,7 +111,12 @@ func (a *app) currentMeta(ctx context.Context, db database) (schema.Meta, error)
 // For reading it checks no more than the version, so that it works on a replica
 // and on a damaged schema.
 func (a *app) openStore(ctx context.Context, mode access, observer oncemill.Observer) (*store.Store, error) {
-	db, err := a.connect(ctx, a.settings.DatabaseURL, mode)
+	return a.openStoreAt(ctx, a.settings.DatabaseURL, mode, observer)
+}
+
+// openStoreAt is openStore for any database.
+func (a *app) openStoreAt(ctx context.Context, rawURL string, mode access, observer oncemill.Observer) (*store.Store, error) {
+	db, err := a.connect(ctx, rawURL, mode)
 	if err != nil {
 		return nil, err
 	}

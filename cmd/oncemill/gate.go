@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -80,6 +81,15 @@ func (g gate) admits(r *http.Request) bool {
 	// Digests are compared, so the time taken says nothing of the length either.
 	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(g.token))
 	return g.token == "" || subtle.ConstantTimeCompare(got[:], want[:]) == 1
+}
+
+// authorize names the person by the user name that they gave with the token. Nothing
+// checks that name, so the client's address goes with it.
+func (g gate) authorize(r *http.Request) (who string, ok bool) {
+	if name, _, _ := r.BasicAuth(); name != "" {
+		who = fmt.Sprintf("%.40s at %s", name, hostName(r.RemoteAddr))
+	}
+	return who, g.admits(r)
 }
 
 func (g gate) wrap(next http.Handler) http.Handler {
