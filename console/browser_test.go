@@ -37,6 +37,7 @@ func TestInChromium(t *testing.T) {
 	browser := startChromium(t)
 	t.Run("text", func(t *testing.T) { testTextStaysText(t, browser) })
 	t.Run("discard", func(t *testing.T) { testDiscard(t, browser) })
+	t.Run("letters", func(t *testing.T) { testLetters(t, browser) })
 	t.Run("other site", func(t *testing.T) { testOtherSite(t, browser) })
 	for _, c := range []struct {
 		name, db string
@@ -104,8 +105,9 @@ func testDiscard(t *testing.T, browser *rod.Browser) {
 		s.Dead(seed.Message{Consumer: "stock", BizID: fmt.Sprint("A-", i+1), Topic: "orders", Error: cause})
 	}
 	p := newTab(t, browser, s.url+"dead")
+	p.MustElement("summary").MustClick()
 	p.MustElement("[name=error]").MustInput("tea")
-	p.click("Filter")
+	p.click("^Filter$")
 	ask := func() {
 		p.MustElement("[value=d1]").MustClick()
 		p.MustElement("[value=d3]").MustClick()
@@ -118,7 +120,7 @@ func testDiscard(t *testing.T, browser *rod.Browser) {
 	ask()
 	p.click("Discard 2")
 	assert.Equal(t, []string{"Discarded 2 messages."}, p.texts("[role=status]"))
-	assert.Equal(t, []string{"A-2"}, p.texts("tbody a code"))
+	assert.Equal(t, []string{"A-2"}, p.texts(".messages .id"))
 	assert.Equal(t, 2, db.Count("dead_letter"))
 }
 

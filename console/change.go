@@ -1,175 +1,191 @@
 package console
 
+// A change to messages has up to three steps:
+//
+//  1. GET confirm counts them. Its form holds the id and the version of each.
+//  2. The POST starts a job on exactly those, and redirects.
+//  3. GET progress follows the job.
+//
+// A POST never answers with a page, so neither Back nor a reload can repeat it.
+
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
-	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
-	"github.com/oncemill/oncemill/store"
 )
 
-// change is a request to replay or discard. Its form names the messages, and
-// its query is that of the page to return to.
-type change struct {
-	refs      []tables.Ref
-	confirmed bool
-	backPage  string
-	backQuery url.Values
-}
+// maxConfirmationBytes has room for [kept.MaxEncoded] messages.
+const maxConfirmationBytes = 8 << 20
 
-func parseChange(w http.ResponseWriter, r *http.Request, query url.Values) (ch change, err error) {
-	r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
-	if err := r.ParseForm(); err != nil {
-		return ch, badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", maxRequestBytes, err))
-	}
-	names := r.PostForm["ref"]
-	if len(names) == 0 || len(names) > pageSize {
-		return ch, badRequest(fmt.Errorf("select 1 to %d messages, not %d", pageSize, len(names)))
-	}
-	for _, name := range names {
-		ref, err := tables.ParseRef(name)
-		if err != nil {
-			return ch, badRequest(err)
-		}
-		if !slices.Contains(ch.refs, ref) {
-			ch.refs = append(ch.refs, ref)
-		}
-	}
-	// The list has the newest first. A confirmation shows the order in which they will be changed.
-	slices.SortFunc(ch.refs, func(a, b tables.Ref) int { return cmp.Or(cmp.Compare(a.Source, b.Source), cmp.Compare(a.ID, b.ID)) })
-	ch.confirmed = r.PostForm.Get("confirm") == "yes"
-	if id := query.Get("id"); id != "" {
-		ch.backPage, ch.backQuery = "trace", url.Values{"id": {id}}
-		return ch, nil
-	}
-	f, err := parseFilter(query)
-	if err != nil {
-		return ch, badRequest(err)
-	}
-	ch.backPage, ch.backQuery = "dead", filterQuery(f)
-	return ch, nil
-}
-
-// replay asks first if a letter has no usable id, since that one can be applied twice.
-func (c *Console) replay(w http.ResponseWriter, r *http.Request, query url.Values) error {
-	ch, err := parseChange(w, r, query)
-	if err != nil {
-		return err
-	}
-	messages, err := c.stillParked(r, ch.refs)
-	if err != nil {
-		return err
-	}
-	chosen := kept.NewSelection()
-	for _, m := range messages {
-		chosen.Add(m.Ref, string(m.BizID))
-	}
-	if len(chosen.StandIns) > 0 && !ch.confirmed {
-		return c.confirm(w, ch, confirmView{Verb: "Replay", Question: "Replay without an id?", Warning: kept.StandInRisk, Messages: messages})
-	}
-	chosen.Refs = ch.refs // with those that have gone, so that the notice counts them
-	return c.apply(w, r, ch, "replayed", kept.Replay, chosen)
-}
-
-// discard cannot be undone, so it first shows what would go.
-func (c *Console) discard(w http.ResponseWriter, r *http.Request, query url.Values) error {
-	ch, err := parseChange(w, r, query)
-	if err != nil {
-		return err
-	}
-	if ch.confirmed {
-		return c.apply(w, r, ch, "discarded", kept.Discard, kept.Selection{Refs: ch.refs})
-	}
-	messages, err := c.stillParked(r, ch.refs)
-	if err != nil {
-		return err
-	}
-	if len(messages) == 0 {
-		return store.ErrNotFound
-	}
-	return c.confirm(w, ch, confirmView{
-		Verb: "Discard", Question: "Discard for good?", Messages: messages,
-		Warning: "A discarded message is deleted, and cannot be replayed. Discarding an outbox row lets the later messages of its key go out without it.",
-	})
-}
-
-func (c *Console) stillParked(r *http.Request, refs []tables.Ref) (messages []inspect.Parked, err error) {
-	err = c.query(r.Context(), func(ctx context.Context) error {
-		for _, ref := range refs {
-			if m, err := c.store.Get(ctx, ref, 0); err == nil {
-				messages = append(messages, m.Parked)
-			} else if !errors.Is(err, store.ErrNotFound) {
-				return err
-			}
-		}
-		return nil
-	})
-	return messages, err
-}
+// previewRows is how many messages the confirmation of a group or a filter shows.
+const previewRows = 5
 
 type confirmView struct {
-	Verb, Question, Warning string
-	Messages                []inspect.Parked
+	Question, Explanation, Button string
+	Danger                        bool
+	Total, Replaying, StandIns    int64
+	StandInRisk                   string
+	Groups                        []groupView
+	MoreGroups                    int64
+	Messages                      []messageRow
+	// Chosen is the encoded selection. Ticket tells this confirmation from a later one of the same messages.
+	Chosen, Ticket string
 	// Addresses.
 	Action, Back string
 }
 
-func (c *Console) confirm(w http.ResponseWriter, ch change, v confirmView) error {
-	v.Action, v.Back = link(strings.ToLower(v.Verb), ch.backQuery), link(ch.backPage, ch.backQuery)
-	return c.render(w, http.StatusOK, page{Name: "confirm", Title: v.Verb, Body: v})
+func (c *Console) confirm(w http.ResponseWriter, r *http.Request, query url.Values) error {
+	if !c.cfg.AllowChanges {
+		return refuse(http.StatusForbidden, "This console is read-only.")
+	}
+	a, err := parseAction(query.Get("action"))
+	if err != nil {
+		return err
+	}
+	s, err := a.scope(query)
+	if err != nil {
+		return err
+	}
+	v := confirmView{Explanation: a.explanation, Danger: a.final, StandInRisk: kept.StandInRisk, Ticket: rand.Text(), Back: s.back(nil)}
+	var found kept.Found
+	if err := c.query(r.Context(), func(ctx context.Context) (err error) {
+		if found, err = c.kept.Find(ctx, s.search()); err == nil {
+			v.Messages, err = c.rows(ctx, found.Matches[:min(len(found.Matches), max(previewRows, len(s.Refs)))])
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	if len(found.Matches) > kept.MaxEncoded {
+		return badRequest(fmt.Errorf("one change takes up to %s: narrow the filter, or use the command line", display.Count(kept.MaxEncoded, "message")))
+	}
+	chosen := found.Selection()
+	v.Total, v.Replaying, v.Chosen = int64(len(chosen.Refs)), found.Replaying, chosen.Encode()
+	if a != discardAction {
+		v.StandIns = int64(len(chosen.StandIns))
+	}
+	if len(s.Refs) == 0 {
+		shown := min(len(found.Groups), groupsPerPage)
+		v.Groups, v.MoreGroups, s.UpTo = groupViews(s, found.Groups[:shown]), int64(len(found.Groups)-shown), newestOf(found.Matches)
+	}
+	v.Question, v.Button = fmt.Sprintf(a.question, display.Count(v.Total, "message")), a.label(display.Number(v.Total))
+	v.Action = s.link(a.name, "counted", "1")
+	return c.render(w, http.StatusOK, page{Name: "confirm", Title: v.Question, Body: v})
 }
 
-// apply stops at the first failure. It redirects, so that a reload repeats nothing.
-func (c *Console) apply(w http.ResponseWriter, r *http.Request, ch change, verb string, action kept.Action, chosen kept.Selection) error {
-	logChange := func(ref tables.Ref, err error) {
-		if err == nil {
-			c.logger.Info("the console changed a parked message", "change", verb, "ref", ref.String(), "client", r.RemoteAddr)
+// newestOf returns the first match of each source.
+func newestOf(newestFirst []kept.Match) (refs []tables.Ref) {
+	for _, m := range newestFirst {
+		if len(refs) == 0 || refs[len(refs)-1].Source != m.Ref.Source {
+			refs = append(refs, m.Ref)
 		}
 	}
-	var result kept.Result
-	if err := c.query(r.Context(), func(ctx context.Context) error {
-		result = c.kept.DoAll(ctx, chosen, kept.Bulk{Action: action, MaxFailures: 1, Progress: logChange})
-		switch {
-		case len(result.Failed) > 0:
-			return fmt.Errorf("stopped at %s: %w", result.Failed[0].Ref, result.Failed[0].Err)
-		case len(result.Untried) > 0:
-			return fmt.Errorf("stopped at %s: %w", result.Untried[0], ctx.Err())
-		}
-		return nil
-	}); err != nil {
-		return fmt.Errorf("%s %d of %d: %w", verb, result.Changed, len(ch.refs), err)
+	return refs
+}
+
+// post takes a form that names ticked messages, or the form of a confirmation.
+func (a *action) post(c *Console, w http.ResponseWriter, r *http.Request, query url.Values) error {
+	limit := int64(maxRequestBytes)
+	if query.Has("counted") {
+		limit = maxConfirmationBytes
 	}
-	for name, n := range map[string]int64{verb: result.Changed, "gone": result.Gone} {
-		if n > 0 {
-			ch.backQuery.Set(name, strconv.FormatInt(n, 10))
-		}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	if err := r.ParseForm(); err != nil {
+		return badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", limit, err))
 	}
-	redirect(w, link(ch.backPage, ch.backQuery))
+	s, err := a.scope(query)
+	if err != nil {
+		return err
+	}
+	if !query.Has("counted") {
+		return c.changeTicked(w, r, a, s)
+	}
+	encoded := r.PostForm.Get("chosen")
+	chosen, err := kept.DecodeSelection(encoded)
+	if err != nil {
+		return badRequest(err)
+	}
+	if err := a.check(chosen.Refs); err != nil {
+		return err
+	}
+	return c.change(w, r, a, s, chosen, jobID(a.name, r.PostForm.Get("ticket"), encoded))
+}
+
+// check refuses messages that the action is not for.
+func (a *action) check(refs []tables.Ref) error {
+	if i := slices.IndexFunc(refs, func(ref tables.Ref) bool { return (ref.Source == tables.FromWaiting) != a.onWaiting }); i >= 0 {
+		return badRequest(fmt.Errorf("%s is not for %s", a.name, refs[i]))
+	}
 	return nil
 }
 
-// notice words the result that apply put in the address. It takes only numbers
-// from there, so a link cannot make the page say anything else.
-func notice(query url.Values) string {
-	var sentences []string
-	for _, result := range [...][2]string{
-		{"replayed", "Replaying %s. Reload to follow."},
-		{"discarded", "Discarded %s."},
-		{"gone", "Skipped %s no longer parked."},
-	} {
-		if n, err := strconv.ParseInt(query.Get(result[0]), 10, 64); err == nil && n > 0 && n <= pageSize {
-			sentences = append(sentences, fmt.Sprintf(result[1], display.Count(n, "message")))
+// changeTicked asks first if the action is final, or if a letter has no usable id and so can be applied twice.
+func (c *Console) changeTicked(w http.ResponseWriter, r *http.Request, a *action, s scope) (err error) {
+	if s.Refs, err = parseRefs(r.PostForm["ref"]); err != nil {
+		return err
+	}
+	if len(s.Refs) == 0 {
+		redirect(w, s.back(url.Values{"unticked": {"1"}}))
+		return nil
+	}
+	if err := a.check(s.Refs); err != nil {
+		return err
+	}
+	var found kept.Found
+	if err := c.query(r.Context(), func(ctx context.Context) (err error) {
+		found, err = c.kept.Find(ctx, s.search())
+		return err
+	}); err != nil {
+		return err
+	}
+	chosen := found.Selection()
+	if (a.final || len(chosen.StandIns) > 0) && r.PostForm.Get("confirm") != "yes" {
+		redirect(w, s.link("confirm", "action", a.name))
+		return nil
+	}
+	for _, ref := range s.Refs {
+		if _, there := chosen.Versions[ref]; !there {
+			// No message has this version, so it is counted as gone, and left alone if it comes back.
+			chosen.Refs, chosen.Versions[ref] = append(chosen.Refs, ref), -1
 		}
 	}
-	return strings.Join(sentences, " ")
+	return c.change(w, r, a, s, chosen, jobID(rand.Text()))
+}
+
+// change starts a job, unless this is a second click. A few ticked messages are waited
+// for, and need no progress page if all goes well.
+func (c *Console) change(w http.ResponseWriter, r *http.Request, a *action, s scope, chosen kept.Selection, id string) error {
+	j, err := c.startJob(r, id, a, chosen)
+	if errors.Is(err, errTooManyJobs) {
+		return refuse(http.StatusTooManyRequests, err.Error())
+	}
+	if len(s.Refs) > 0 {
+		select {
+		case <-j.done:
+		case <-r.Context().Done():
+		case <-time.After(c.cfg.QueryTimeout):
+		}
+		if result, ended := j.state(); ended && result.Changed+result.Gone+result.Skipped == int64(len(chosen.Refs)) {
+			counts := url.Values{}
+			for name, n := range map[string]int64{a.past: result.Changed, "gone": result.Gone, "skipped": result.Skipped} {
+				if n > 0 {
+					counts.Set(name, strconv.FormatInt(n, 10))
+				}
+			}
+			redirect(w, s.back(counts))
+			return nil
+		}
+	}
+	redirect(w, s.link("progress", "action", a.name, "job", id, "total", strconv.Itoa(len(chosen.Refs))))
+	return nil
 }

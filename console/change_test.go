@@ -37,7 +37,8 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 			{s.post(action, form, "Sec-Fetch-Site", "same-site"), http.StatusForbidden, "another site"},
 			{s.post(action, form, "Origin", "https://shop.example"), http.StatusForbidden, "another site"},
 			{s.post(action, form, "Origin", "null"), http.StatusForbidden, "another site"},
-			{s.post(action+"?"+form, ""), http.StatusBadRequest, "not 0"},
+			{s.post(action+"?"+form, ""), http.StatusOK, "No message was ticked"},
+			{s.post(action+"?counted=1", "chosen=x"), http.StatusBadRequest, "is damaged"},
 			{s.post(action, form+"&ref=1"), http.StatusBadRequest, "names no parked message"},
 			{s.post(action, form+strings.Repeat("&ref=d1", 50)), http.StatusBadRequest, "not 51"},
 			{s.post(action, form+"&x="+strings.Repeat("x", 1<<14)), http.StatusBadRequest, "over 16384 bytes"},
@@ -47,7 +48,7 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 			assert.Contains(t, c.body, c.why, action)
 		}
 	}
-	assert.Contains(t, s.post("discard", "ref=d1").body, "Discard for good?")
+	assert.Contains(t, s.post("discard", "ref=d1").body, "Discard 1 message for good?")
 	assert.Equal(t, 1, db.Count("dead_letter WHERE replaying = 0"))
 	assert.Zero(t, db.Count("outbox_message"))
 
@@ -67,7 +68,7 @@ func TestChanges(t *testing.T) {
 		r := s.post("replay?topic=orders", "ref=d2&ref=d1&ref=d1&ref=o1&ref=d99")
 		assert.Equal(t, s.url+"dead?gone=1&replayed=3&topic=orders", r.url)
 		assert.Contains(t, r.body, "Replaying 3 messages")
-		assert.Contains(t, r.body, "Skipped 1 message no longer parked")
+		assert.Contains(t, r.body, "Skipped 1 message no longer there")
 		var sent []string
 		rows, err := db.Query("SELECT biz_id FROM outbox_message WHERE state = 0 ORDER BY id")
 		require.NoError(t, err)
@@ -80,18 +81,19 @@ func TestChanges(t *testing.T) {
 		assert.Equal(t, []string{"A", "A", "B"}, sent, "replays go out in the order in which they were parked")
 
 		r = s.post("discard?id=C", "ref=o1&ref=o3&ref=d3")
-		assert.Equal(t, []string{"d3", "o3"}, r.refs(), "o1 is no longer parked")
+		assert.Equal(t, []string{"o3", "d3"}, r.refs(), "o1 is no longer parked")
 		r = s.post("discard?id=C", "ref=o1&ref=o3&ref=d3&confirm=yes")
 		assert.Equal(t, s.url+"trace?discarded=2&gone=1&id=C", r.url)
 		assert.Equal(t, []string{"o2", "d2", "d1"}, s.get("dead").refs())
 		assert.Equal(t, 3, db.Count("outbox_message WHERE state = 0"))
-		assert.Equal(t, http.StatusNotFound, s.post("discard", "ref=d3").status)
+		assert.Contains(t, s.post("discard", "ref=d3").body, "Nothing to change")
 
 		nowhere := s.Dead(seed.Message{BizID: "no topic"}).String()
 		r = s.post("replay", "ref=d1&ref=o2&ref="+nowhere)
-		assert.Contains(t, r.body, "replayed 1 of 3: stopped at "+nowhere)
+		assert.Contains(t, r.body, "Finished, but 1 of 3 failed")
+		assert.Equal(t, []string{nowhere}, r.refs())
 		assert.Contains(t, r.body, "no usable topic")
-		assert.Equal(t, 1, db.Count("outbox_message WHERE state = 2"))
+		assert.Zero(t, db.Count("outbox_message WHERE state = 2"))
 	})
 }
 

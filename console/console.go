@@ -54,6 +54,7 @@ type Console struct {
 	logger  *slog.Logger
 	origins http.CrossOriginProtection
 	history history
+	jobs    jobs
 	// turns keeps a crowd of readers from taking the handlers' connections.
 	turns *semaphore.Weighted
 }

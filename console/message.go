@@ -3,15 +3,20 @@ package console
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
+	"html/template"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
 )
 
@@ -30,8 +35,23 @@ type messageView struct {
 	Content     string
 	Binary      bool
 	ShownBytes  int64
-	// Addresses.
-	Replay, Discard string
+	Erased      bool
+	Mismatch    *kept.Mismatch
+	// History is what happened to the message, oldest first.
+	History []historyView
+	// Unread says why a part of the page is missing.
+	Unread []display.Text
+	// Back is the query with which a change returns to the message's trace.
+	Back template.URL
+}
+
+// maxHistory bounds the entries that a page reads of one bizId.
+const maxHistory = 500
+
+type historyView struct {
+	Time         time.Time
+	What         string
+	Actor, Error display.Text
 }
 
 type headerView struct {
@@ -40,7 +60,7 @@ type headerView struct {
 }
 
 func (c *Console) get(r *http.Request, query url.Values, payloadBytes int) (m inspect.Message, err error) {
-	ref, err := tables.ParseRef(query.Get("ref"))
+	ref, err := parseRef(query.Get("ref"))
 	if err != nil {
 		return m, badRequest(err)
 	}
@@ -58,8 +78,9 @@ func (c *Console) message(w http.ResponseWriter, r *http.Request, query url.Valu
 	}
 	v := messageView{
 		Parked: m.Parked, MoreHeaders: int64(max(len(m.Metadata)-maxHeaders, 0)),
-		Replay: link("replay", traceQuery(m.BizID)), Discard: link("discard", traceQuery(m.BizID)),
+		Erased: isErased(m.Parked), Back: queryPart(url.Values{"id": {m.BizID.String()}}),
 	}
+	c.addBackground(r.Context(), &v)
 	for _, h := range m.Metadata[:min(len(m.Metadata), maxHeaders)] {
 		short := inspect.Header{Name: start(h.Name, maxHeaderBytes), Value: start(h.Value, maxHeaderBytes)}
 		v.Headers = append(v.Headers, headerView{short, short != h})
@@ -73,6 +94,56 @@ func (c *Console) message(w http.ResponseWriter, r *http.Request, query url.Valu
 	}
 	v.ShownBytes = int64(len(payload))
 	return c.render(w, http.StatusOK, page{Name: "message", Title: m.Ref.String(), Body: v})
+}
+
+// addBackground reads other tables than the message's own. The page can do without them.
+func (c *Console) addBackground(ctx context.Context, v *messageView) {
+	if err := c.query(ctx, func(ctx context.Context) (err error) {
+		v.Mismatch, err = c.kept.MismatchOf(ctx, v.Ref)
+		return err
+	}); err != nil {
+		v.Unread = append(v.Unread, display.Text("The records of its key could not be read: "+err.Error()))
+	}
+	var entries []tables.HistoryEntry
+	if err := c.query(ctx, func(ctx context.Context) (err error) {
+		entries, err = c.engine.Tables().History.OfID(ctx, string(v.BizID), maxHistory)
+		return err
+	}); err != nil {
+		v.Unread = append(v.Unread, display.Text("Its history could not be read: "+err.Error()))
+	} else if len(entries) == maxHistory {
+		v.Unread = append(v.Unread, display.Text(fmt.Sprintf("Only the latest %d entries of this bizId's history were read.", maxHistory)))
+	}
+	for _, e := range slices.Backward(entries) {
+		if v.owns(e) {
+			v.History = append(v.History, shownEntry(e))
+		}
+	}
+}
+
+// owns reports whether an entry of the message's bizId is about this message. An entry
+// that names its ref is, whatever key the message had then.
+func (v *messageView) owns(e tables.HistoryEntry) bool {
+	if e.Kind == tables.HistoryErased || (e.Actor != "" && e.Detail == v.Ref.String()) {
+		return true
+	}
+	if v.Ref.Source == tables.FromOutbox || e.Key.Consumer != string(v.Consumer) || e.Key.ExecuteTime != v.ExecuteTime {
+		return false
+	}
+	// A mismatch that is applied as new gets a suffix on its bizType.
+	return e.Key.BizType == string(v.BizType) ||
+		(v.Mismatch != nil && (strings.HasPrefix(string(v.BizType), e.Key.BizType+"#") || (v.Mismatch.AsNew != nil && e.Key.BizType == string(v.Mismatch.AsNew.BizType))))
+}
+
+func shownEntry(e tables.HistoryEntry) historyView {
+	v := historyView{Time: e.Time, What: string(e.Kind), Actor: display.Text(e.Actor)}
+	if e.Kind == tables.HistoryFailed || e.Kind == tables.HistoryParked {
+		if v.Error = display.Text(e.Detail); e.Attempts > 0 {
+			v.What += " after " + display.Count(int64(e.Attempts), "attempt")
+		}
+	} else if _, err := parseRef(e.Detail); err == nil {
+		v.What += " (" + e.Detail + ")"
+	}
+	return v
 }
 
 // start returns up to limit bytes, and splits no character.

@@ -75,7 +75,7 @@ func TestPagingKeepsTheFilter(t *testing.T) {
 	r := s.get("dead?consumer=" + url.QueryEscape(awkwardShown))
 	pages := [][]string{r.refs()}
 	for range 2 {
-		older := r.all(`href="([^"]+)" rel="next"`)
+		older := r.all(`href="([^"]+)#messages" rel="next"`)
 		require.Len(t, older, 1)
 		r = s.get(older[0])
 		pages = append(pages, r.refs())

@@ -23,8 +23,15 @@ var routes = map[string]route{
 	"message":   {http.MethodGet, (*Console).message},
 	"payload":   {http.MethodGet, (*Console).payload},
 	"style.css": {http.MethodGet, (*Console).style},
-	"replay":    {http.MethodPost, (*Console).replay},
-	"discard":   {http.MethodPost, (*Console).discard},
+	"waiting":   {http.MethodGet, (*Console).waiting},
+	"confirm":   {http.MethodGet, (*Console).confirm},
+	"progress":  {http.MethodGet, (*Console).progress},
+	"replay":    {http.MethodPost, replayAction.post},
+	"discard":   {http.MethodPost, discardAction.post},
+	"apply":     {http.MethodPost, applyAction.post},
+	"run":       {http.MethodPost, runAction.post},
+	"park":      {http.MethodPost, parkAction.post},
+	"stop":      {http.MethodPost, (*Console).stopJob},
 }
 
 // maxRequestBytes bounds a query string, and a form.

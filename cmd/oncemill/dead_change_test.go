@@ -31,7 +31,9 @@ func TestAReplayThatCanDoubleAnEffectNeedsConsent(t *testing.T) {
 	require.Zero(t, db.Count("outbox_message"))
 
 	c.typing("y\n").ok("dead", "replay", "d1")
+	assert.Contains(t, c.ok("dead", "show", "d2"), "oncemill dead replay d2 --as-new")
 	c.ok("dead", "replay", "d2", "--as-new", "--yes")
+	assert.Contains(t, c.ok("dead", "show", "d2"), "given a key of its own")
 	assert.Equal(t, 2, db.Count("outbox_message"))
 	assert.Equal(t, 1, db.Count("outbox_message WHERE instr(biz_type, ?) > 0", []byte("#")))
 }

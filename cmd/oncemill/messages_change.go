@@ -44,6 +44,8 @@ type changeResult struct {
 	Failed []changeFailure `json:"failed"`
 	// Skipped counts the waiting messages that were left to take their turn.
 	Skipped int64 `json:"skipped,omitempty"`
+	// Stale counts those that were replayed, tried or parked again after they were counted.
+	Stale int64 `json:"stale,omitempty"`
 }
 
 type changeFailure struct {
@@ -51,11 +53,7 @@ type changeFailure struct {
 	Error display.Text `json:"error"`
 }
 
-const (
-	previewRows = 10
-	// maxFailures ends a bulk change whose trouble is not that of a few messages.
-	maxFailures = 10
-)
+const previewRows = 10
 
 func (a *app) changeCommand(k messageKind, fromFlags func() change, cmd *cobra.Command) *cobra.Command {
 	o := changeFlags{kind: k}
@@ -135,8 +133,8 @@ func (o changeFlags) named(args []string) (refs []tables.Ref, _ error) {
 	return refs, nil
 }
 
-// choose fixes the list before anything is asked, so a message that is parked
-// while the question is open is left alone.
+// choose fixes the list before anything is asked, so a message that is parked,
+// or parked again, while the question is open is left alone.
 func choose(ctx context.Context, e *engine.Engine, named []tables.Ref, filter tables.Filter) (chosen kept.Selection, preview []inspect.Parked, err error) {
 	view := inspect.Of(e)
 	if len(named) == 0 {
@@ -146,7 +144,12 @@ func choose(ctx context.Context, e *engine.Engine, named []tables.Ref, filter ta
 		page, err := view.List(ctx, filter, min(max(len(chosen.Refs), 1), previewRows))
 		return chosen, page.Messages, err
 	}
+	found, err := kept.Of(e).Find(ctx, kept.Search{Filter: filter, Refs: named})
+	if err != nil {
+		return chosen, nil, err
+	}
 	chosen = kept.NewSelection()
+	chosen.Versions = found.Selection().Versions
 	for _, ref := range named {
 		m, err := view.Get(ctx, ref, 1)
 		if err != nil {
@@ -162,9 +165,9 @@ func choose(ctx context.Context, e *engine.Engine, named []tables.Ref, filter ta
 func (a *app) applyChange(ctx context.Context, messages kept.Messages, verb string, chosen kept.Selection, bulk kept.Bulk, result *changeResult) {
 	advance, done := a.progress(verb, int64(len(chosen.Refs)))
 	defer done()
-	bulk.MaxFailures, bulk.Progress = maxFailures, func(tables.Ref, error) { advance(1) }
+	bulk.Progress = func(tables.Ref, error, kept.Result) { advance(1) }
 	r := messages.DoAll(ctx, chosen, bulk)
-	result.Changed, result.Gone, result.Skipped = r.Changed, r.Gone, r.Skipped
+	result.Changed, result.Gone, result.Skipped, result.Stale = r.Changed, r.Gone, r.Skipped, r.Stale
 	for _, f := range r.Failed {
 		result.Failed = append(result.Failed, changeFailure{f.Ref, display.Text(rewordedError{f.Err}.Error())})
 	}
@@ -176,6 +179,9 @@ func (a *app) reportChange(c change, result changeResult) error {
 		if result.Gone > 0 {
 			fmt.Fprintf(w, "%s had gone meanwhile.\n", display.Count(result.Gone, "message"))
 		}
+		if result.Stale > 0 {
+			fmt.Fprintf(w, "Left %s alone: replayed, tried or parked again since the count.\n", display.Count(result.Stale, "message"))
+		}
 		if result.Skipped > 0 {
 			fmt.Fprintf(w, "Passed over %s: running already, behind another, or held by a dead letter.\n", display.Count(result.Skipped, "message"))
 		}
@@ -186,7 +192,7 @@ func (a *app) reportChange(c change, result changeResult) error {
 	if result.Changed > 0 && c.next != "" {
 		a.note("%s", c.next)
 	}
-	if left := int64(len(result.Matched)) - result.Changed - result.Gone - result.Skipped; left > 0 {
+	if left := int64(len(result.Matched)) - result.Changed - result.Gone - result.Skipped - result.Stale; left > 0 {
 		return fmt.Errorf("the %s is unfinished, with %s left", c.verb, display.Count(left, "message"))
 	}
 	return err

@@ -7,13 +7,20 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
+	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // shownPayloadBytes keeps a large payload from flooding the terminal.
 const shownPayloadBytes = 16 << 10
+
+type shownMessage struct {
+	inspect.Message
+	Mismatch *kept.Mismatch `json:"mismatch,omitempty"`
+}
 
 func (a *app) showCommand(k messageKind) *cobra.Command {
 	var payloadOnly bool
@@ -37,25 +44,33 @@ func (a *app) showMessage(ctx context.Context, k messageKind, name string, paylo
 	if payloadOnly && a.flags.json {
 		return usagef("--payload and --json exclude each other; the JSON has the whole payload")
 	}
-	view, err := a.openView(ctx, reading)
+	st, err := a.openStore(ctx, reading, nil)
 	if err != nil {
 		return err
 	}
+	e := engine.Of(st)
 	size := shownPayloadBytes
 	if payloadOnly || a.flags.json {
 		size = inspect.WholePayload
 	}
-	m, err := view.Get(ctx, ref, size)
+	m, err := inspect.Of(e).Get(ctx, ref, size)
 	if err != nil {
 		return rewordedError{err}
 	}
 	if payloadOnly && m.Wait != nil && m.Letter.ID != 0 {
 		return fmt.Errorf("%s has no payload of its own: run oncemill dead show %s --payload", m.Ref, m.Letter)
 	}
-	return a.print(m, func(w io.Writer) {
+	shown := shownMessage{Message: m}
+	if !payloadOnly {
+		if shown.Mismatch, err = kept.Of(e).MismatchOf(ctx, ref); err != nil {
+			a.note("What was applied under its key could not be read: %s", display.Text(err.Error()))
+		}
+	}
+	return a.print(shown, func(w io.Writer) {
 		switch {
 		case !payloadOnly:
 			writeMessage(w, m)
+			writeMismatch(w, ref, shown.Mismatch)
 		case a.outTerminal:
 			fmt.Fprintln(w, m.Payload.Block())
 		default:
@@ -107,5 +122,25 @@ func writeMessage(w io.Writer, m inspect.Message) {
 	fmt.Fprintf(w, "payload, %s\n%s%s\n", display.Count(m.PayloadBytes, "byte"), indent, hanging(m.Payload, indent))
 	if rest := m.PayloadBytes - int64(len(m.Payload)); rest > 0 {
 		fmt.Fprintf(w, "and %s, which --payload includes\n", display.Count(rest, "more byte"))
+	}
+}
+
+func writeMismatch(w io.Writer, ref tables.Ref, why *kept.Mismatch) {
+	if why == nil {
+		return
+	}
+	fmt.Fprintln(w, "mismatch")
+	if first := why.First; first != nil {
+		fmt.Fprintf(w, "    Its key was applied at %s UTC, with the other content of message %s on %s.\n", inspect.Stamp(first.At), first.MessageID, first.Topic)
+	} else {
+		fmt.Fprintln(w, "    Its key was applied with other content. That record has been pruned, or was a lease.")
+	}
+	switch {
+	case why.AsNew != nil:
+		fmt.Fprintf(w, "    This content was applied as new at %s UTC, so the letter is a repeat: discard it.\n", inspect.Stamp(why.AsNew.At))
+	case why.Decided:
+		fmt.Fprintln(w, "    It has been given a key of its own, and any replay applies it under that.")
+	default:
+		fmt.Fprintf(w, "    If it is a repeat, discard it. If it is another operation, run oncemill dead replay %s --as-new\n", ref)
 	}
 }

@@ -20,7 +20,7 @@ type DeadLetters struct {
 	parts *parts
 	sql   struct {
 		add, noteFailedReplay, markReplaying string
-		remove, removeUnchanged              string
+		remove, removeUnchanged, setBizType  string
 		count, backlogs                      string
 	}
 }
@@ -29,7 +29,7 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 	t, render := &DeadLetters{db: db, parts: newParts(db)}, renderer(db, db.Layout().DeadLetters())
 	t.Kept = &KeptMessages{
 		db: db, source: FromConsumer, scan: scanLetter, complete: t.joinParts,
-		names: render(`SELECT id, biz_id FROM {{table}} WHERE ...`),
+		heads: renderLetterHeads(db, render),
 		list: render(`
 			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
 				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
@@ -37,7 +37,8 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 				reason, substr(last_error, 1, ?), attempts, replaying = 1, {{millis "created_at"}}
 			FROM {{table}} WHERE ... LIMIT ?`),
 	}
-	// The CASEs keep a repeat's failure from hiding that work was committed in part.
+	// The first two CASEs keep a repeat's failure from hiding that work was committed in part. The
+	// last keeps the repeat of a mismatch from ending a replay that applies it under a key of its own.
 	t.sql.add = render(`
 		INSERT INTO {{table}} (letter_key, consumer, biz_type, biz_id, execute_time,
 			topic, message_id, metadata, payload, delivery, split_bytes, reason, last_error, attempts)
@@ -45,12 +46,14 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 		{{onConflict "letter_key"}}
 			last_error = CASE WHEN {{table}}.reason = ? THEN {{table}}.last_error ELSE ? END,
 			reason = CASE WHEN {{table}}.reason = ? THEN {{table}}.reason ELSE ? END,
-			attempts = {{table}}.attempts + ?, replaying = 0`)
+			attempts = {{table}}.attempts + ?,
+			replaying = CASE WHEN 1 = ? AND {{table}}.biz_type <> ? THEN {{table}}.replaying ELSE 0 END`)
 	t.sql.noteFailedReplay = render(`
 		UPDATE {{table}} SET biz_type = ?, biz_id = ?, execute_time = ?,
 			reason = ?, last_error = ?, attempts = attempts + ?, replaying = 0, created_at = {{now}}
 		WHERE letter_key = ?`)
 	t.sql.markReplaying = render(`UPDATE {{table}} SET replaying = 1 WHERE id = ?`)
+	t.sql.setBizType = render(`UPDATE {{table}} SET biz_type = ? WHERE id = ?`)
 
 	t.sql.remove = render(`DELETE FROM {{table}} WHERE letter_key = ?`)
 	t.sql.removeUnchanged = render(`DELETE FROM {{table}} WHERE id = ? AND attempts = ?`)
@@ -90,11 +93,17 @@ func (t *DeadLetters) Add(ctx context.Context, tx dbconn.Execer, letterKey []byt
 
 func addArgs(letterKey []byte, topic string, c Content, splitBytes any, f Failure) []any {
 	reason, cause, committedEarly := []byte(f.Reason), ErrorText(f.Err), []byte(ReasonCommittedEarly)
+	mismatch := 0
+	if f.Reason == ReasonMismatch {
+		mismatch = 1
+	}
 	return []any{
 		letterKey, []byte(f.Key.Consumer), []byte(f.Key.BizType), []byte(f.Key.BizID), f.Key.ExecuteTime,
 		[]byte(topic), dialect.NotNull(c.MessageID), c.Metadata, dialect.NotNull(c.Payload), dialect.NotNull(c.Delivery), splitBytes,
 		reason, cause, f.Attempts,
-		committedEarly, cause, committedEarly, reason, f.Attempts,
+		committedEarly, cause, committedEarly, reason,
+		max(f.Attempts, 1), // or it would not show that the letter was parked again
+		mismatch, []byte(f.Key.BizType),
 	}
 }
 
@@ -112,6 +121,12 @@ func (t *DeadLetters) MarkReplaying(ctx context.Context, tx dbconn.Querier, id i
 		return Kept{}, err
 	}
 	return t.Kept.readOne(ctx, tx, Filter{only: Ref{FromConsumer, id}}, Whole)
+}
+
+// SetBizType changes the key under which a letter is replayed from now on.
+func (t *DeadLetters) SetBizType(ctx context.Context, tx dbconn.Execer, id int64, bizType string) error {
+	_, err := t.db.Exec(ctx, tx, t.sql.setBizType, []byte(bizType), id)
+	return err
 }
 
 // Find returns the [Summary] of the letter with letterKey, if there is one.

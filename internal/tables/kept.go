@@ -126,6 +126,14 @@ type Filter struct {
 	// only and letterKey each select one message, for the operations that read one.
 	only      Ref
 	letterKey string
+	// among is "id IN (...)" with its ids, or empty. It is set by [Filter.Among].
+	among string
+}
+
+// Among narrows the filter to some ids, of which there is at least one.
+func (f Filter) Among(ids []int64) Filter {
+	f.among = withSortedIDs("id IN (...)", ids)
+	return f
 }
 
 // Sources lists the tables in which the filter can match. The outbox comes first,
@@ -145,17 +153,30 @@ func (f Filter) Sources() []Source {
 }
 
 // fill puts the filter's conditions and order in place of the "..." in a statement
-// on source. Fields that are empty add no condition, so that an index can serve the rest.
+// on source.
 func (f Filter) fill(db *database.DB, source Source, statement string) (string, []any) {
+	conditions, args := f.conditions(db, source, "topic")
+	order := " ORDER BY id"
+	if f.NewestFirst {
+		order += " DESC"
+	}
+	return strings.Replace(statement, "...", conditions+order, 1), args
+}
+
+// conditions has none for a field that is empty, so that an index can serve the rest.
+func (f Filter) conditions(db *database.DB, source Source, topicColumn string) (string, []any) {
 	contains := "instr(last_error, ?) > 0"
 	if db.Syntax().Name == "postgres" {
 		contains = "position(?::bytea IN last_error) > 0"
 	}
-	beyond, order := "id > ?", " ORDER BY id"
+	beyond := "id > ?"
 	if f.NewestFirst {
-		beyond, order = "id < ?", " ORDER BY id DESC"
+		beyond = "id < ?"
 	}
 	var conditions []string
+	if f.among != "" {
+		conditions = append(conditions, f.among)
+	}
 	var args []any
 	where := func(used bool, condition string, arg any) {
 		if used {
@@ -166,10 +187,10 @@ func (f Filter) fill(db *database.DB, source Source, statement string) (string, 
 	where(f.letterKey != "", "letter_key = ?", []byte(f.letterKey))
 	where(f.BizID != "", "biz_id = ?", []byte(f.BizID))
 	where(f.Consumer != "", "consumer = ?", []byte(f.Consumer))
-	where(f.Topic != "", "topic = ?", []byte(f.Topic))
+	where(f.Topic != "", topicColumn+" = ?", []byte(f.Topic))
 	where(f.Error != "", contains, []byte(f.Error))
 	where(f.After.Source == source, beyond, f.After.ID)
-	return strings.Replace(statement, "...", cmp.Or(strings.Join(conditions, " AND "), "1 = 1")+order, 1), args
+	return cmp.Or(strings.Join(conditions, " AND "), "1 = 1"), args
 }
 
 // Detail says how many bytes a read takes from the columns that have no limit of their own.
@@ -199,8 +220,7 @@ func WithPayload(n int) Detail { return Detail{maxNameBytes, maxErrorBytes, AllB
 type KeptMessages struct {
 	db     *database.DB
 	source Source
-	// names selects id and biz_id.
-	names string
+	heads  headSQL
 	// list selects what scan reads. Its placeholders are the bytes to take of topic,
 	// message_id, metadata, payload and last_error, in that order, and at the end a LIMIT.
 	list string
@@ -230,19 +250,6 @@ func (t *KeptMessages) List(ctx context.Context, f Filter, d Detail, limit int) 
 // Get returns one message, or [ErrNotFound].
 func (t *KeptMessages) Get(ctx context.Context, id int64, d Detail) (Kept, error) {
 	return t.readOne(ctx, t.db.Pool(), Filter{only: Ref{t.source, id}}, d)
-}
-
-// Names calls each for every message that matches f, in order.
-func (t *KeptMessages) Names(ctx context.Context, f Filter, each func(ref Ref, bizID string)) error {
-	query, args := f.fill(t.db, t.source, t.names)
-	return t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
-		ref, bizID := Ref{Source: t.source}, ""
-		if err := scan(&ref.ID, dbconn.Text(&bizID)); err != nil {
-			return err
-		}
-		each(ref, bizID)
-		return nil
-	}, query, args...)
 }
 
 func (t *KeptMessages) readOne(ctx context.Context, q dbconn.Querier, f Filter, d Detail) (Kept, error) {

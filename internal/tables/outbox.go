@@ -209,7 +209,7 @@ func (t *Outbox) All(ctx context.Context) ([]OutboxRow, error) {
 func newParkedRows(db *database.DB, render func(string) string) *KeptMessages {
 	return &KeptMessages{
 		db: db, source: FromOutbox,
-		names: render(`SELECT id, biz_id FROM {{table}} WHERE state = {{parked}} AND ...`),
+		heads: renderParkedRowHeads(render),
 		list: render(`
 			SELECT id, biz_type, biz_id, msg_key, substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?),
 			       substr(payload, 1, ?), length(payload), substr(last_error, 1, ?), attempts, {{millis "due_at"}}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
@@ -136,4 +137,16 @@ func (r *Records) CountImported(ctx context.Context, consumer string) (total int
 // CountArchived counts the archive.
 func (r *Records) CountArchived(ctx context.Context) (int64, error) {
 	return r.count(ctx, r.archive.inspect.count)
+}
+
+// Of returns the record of a key, or nil.
+func (r *Records) Of(ctx context.Context, key oncemill.Key) (*StoredRecord, error) {
+	// A key's record is one of those that differ only in their executeTime.
+	found, err := r.read(ctx, r.shardOf(key.BizID).byPrefixAndID, []byte(key.Consumer), []byte(key.BizType), []byte(key.BizID), AllBytes)
+	for i := range found {
+		if found[i].Key == key {
+			return &found[i], err
+		}
+	}
+	return nil, err
 }

@@ -55,7 +55,7 @@ func newWaitingReport(db *database.DB) *WaitingReport {
 	t, render := &WaitingReport{db: db, parts: newParts(db)}, renderer(db, db.Layout().Waiting())
 	t.Kept = &KeptMessages{
 		db: db, source: FromWaiting, scan: scanWait, complete: t.complete,
-		names: render(`SELECT id, biz_id FROM {{table}} WHERE ...`),
+		heads: renderWaitingHeads(db, render),
 		list: render(`
 			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
 				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),

@@ -6,49 +6,19 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/tables"
 )
-
-// Selection is the messages that a person has chosen to change.
-type Selection struct {
-	Refs []tables.Ref
-	// StandIns holds those of Refs that are dead letters with no usable id. Show the
-	// person [StandInRisk] before replaying them: [Messages.DoAll] takes that as agreed.
-	StandIns map[tables.Ref]bool
-}
-
-// NewSelection returns an empty selection.
-func NewSelection() Selection { return Selection{[]tables.Ref{}, map[tables.Ref]bool{}} }
-
-// Add puts a message into the selection.
-func (s *Selection) Add(ref tables.Ref, bizID string) {
-	s.Refs = append(s.Refs, ref)
-	if ref.Source == tables.FromConsumer && tables.IsStandIn(bizID) {
-		s.StandIns[ref] = true
-	}
-}
-
-// Select names all that match now. A bulk change works from this list, so it
-// never touches a message that was parked after the person agreed.
-func (m Messages) Select(ctx context.Context, f tables.Filter) (Selection, error) {
-	chosen := NewSelection()
-	for _, source := range f.Sources() {
-		if err := m.engine.Tables().Kept(source).Names(ctx, f, chosen.Add); err != nil {
-			return chosen, err
-		}
-	}
-	return chosen, nil
-}
 
 // Bulk is one action on many messages.
 type Bulk struct {
 	Action Action
-	// MaxFailures is how many messages may fail before the rest are left alone. It is at least 1.
-	MaxFailures int
 	// SkipOutOfTurn passes over a waiting message that cannot run now, which is otherwise a failure.
 	SkipOutOfTurn bool
-	// Progress is called after each message, with what [Messages.Do] returned.
-	Progress func(tables.Ref, error)
+	// Around, if it is set, runs each piece of database work, and may queue it or limit its time.
+	Around func(ctx context.Context, work func(context.Context) error) error
+	// Progress is called after each message, with what [Messages.Do] returned and the result so far.
+	Progress func(ref tables.Ref, err error, soFar Result)
 }
 
 // Result says what became of each message of a selection.
@@ -56,12 +26,17 @@ type Result struct {
 	Changed int64
 	// Gone counts those that were applied or removed meanwhile.
 	Gone int64
+	// Stale counts those that were replayed, tried or parked again after they were counted.
+	Stale int64
 	// Skipped counts those that [Bulk.SkipOutOfTurn] passed over.
 	Skipped int64
 	Failed  []Failure
-	// Untried is those that were left, because too many had failed or the context had ended.
+	// Untried is those that were left, because the database did not answer or the context had ended.
 	Untried []tables.Ref
 }
+
+// Tried is the number of messages that have been dealt with, in whatever way.
+func (r Result) Tried() int64 { return r.Changed + r.Gone + r.Stale + r.Skipped + int64(len(r.Failed)) }
 
 // Failure is a message that could not be changed.
 type Failure struct {
@@ -69,34 +44,76 @@ type Failure struct {
 	Err error
 }
 
+// maxUnanswered is how many messages in a row may fail while the database does not answer.
+// It is more than one, because a pool may hold a few dead connections after a short outage.
+const maxUnanswered = 5
+
 // DoAll takes an action on each chosen message, the oldest first within each source.
 // Replays of one ordering key therefore arrive in the order in which they were parked.
+// It goes on past any number of failures, for as long as the database answers.
 func (m Messages) DoAll(ctx context.Context, chosen Selection, b Bulk) Result {
+	if b.Around == nil {
+		b.Around = func(ctx context.Context, work func(context.Context) error) error { return work(ctx) }
+	}
 	var result Result
-	refs := oldestFirst(chosen.Refs)
+	refs, unanswered := oldestFirst(chosen.Refs), 0
 	for i, ref := range refs {
-		if ctx.Err() != nil || len(result.Failed) == b.MaxFailures {
+		if ctx.Err() != nil || unanswered == maxUnanswered {
 			result.Untried = refs[i:]
 			break
 		}
-		action := b.Action
-		if action == Replay && chosen.StandIns[ref] {
-			action = ReplayAsNew
-		}
-		err := m.Do(ctx, action, ref)
+		err := b.Around(ctx, func(ctx context.Context) error { return m.doChosen(ctx, b.Action, ref, chosen) })
+		answered := true
 		switch {
 		case err == nil:
 			result.Changed++
 		case errors.Is(err, tables.ErrNotFound):
 			result.Gone++
+		case errors.Is(err, errStale):
+			result.Stale++
 		case b.SkipOutOfTurn && errors.Is(err, errOutOfTurn):
 			result.Skipped++
 		default:
 			result.Failed = append(result.Failed, Failure{ref, err})
+			answered = b.Around(ctx, m.ping) == nil
 		}
-		b.Progress(ref, err)
+		if unanswered++; answered {
+			unanswered = 0
+		}
+		b.Progress(ref, err, result)
 	}
 	return result
+}
+
+func (m Messages) doChosen(ctx context.Context, action Action, ref tables.Ref, chosen Selection) error {
+	if action == Replay && chosen.StandIns[ref] {
+		action = ReplayAsNew
+	}
+	// A waiting message fails again and again by itself, which is no reason not to park it.
+	if version, counted := chosen.Versions[ref]; counted && action != ParkWaiting {
+		m.counted = &version
+	}
+	return m.Do(ctx, action, ref)
+}
+
+var errStale = errors.New("oncemill: the message has changed since it was counted")
+
+// checkUnchanged begins the transaction of a change, and locks the message. So of two
+// processes that were given one confirmation, only one changes it.
+func (m Messages) checkUnchanged(ctx context.Context, tx dbconn.Querier, ref tables.Ref) error {
+	if m.counted == nil {
+		return nil
+	}
+	version, err := m.engine.Tables().Kept(ref.Source).Version(ctx, tx, ref.ID)
+	if err == nil && version != *m.counted {
+		return errStale
+	}
+	return err
+}
+
+func (m Messages) ping(ctx context.Context) error {
+	_, err := m.engine.Tables().Now(ctx)
+	return err
 }
 
 // oldestFirst sorts by id within each source. The source that was chosen first stays

@@ -19,11 +19,13 @@ type Messages struct {
 	outbox  *tables.Outbox
 	waiting *tables.Waiting
 	history *tables.History
+	// counted is set only in the copy with which [Messages.DoAll] changes one message.
+	counted *int64
 }
 
 // Of returns the kept messages of e.
 func Of(e *engine.Engine) Messages {
-	return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox, e.Tables().Waiting, e.Tables().History}
+	return Messages{e, e.Tables().DeadLetters, e.Tables().Outbox, e.Tables().Waiting, e.Tables().History, nil}
 }
 
 // Action is what a person does to a kept message.
@@ -85,6 +87,9 @@ func (m Messages) doOutbox(ctx context.Context, action Action, id int64) error {
 	metadata, _ := wire.DecodeMetadata(row.Content.Metadata) // unreadable metadata may be why the row was parked
 	row.Key.ExecuteTime, _ = wire.ExecuteTime(metadata)
 	return m.engine.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		if err := m.checkUnchanged(ctx, tx, row.Ref); err != nil {
+			return err
+		}
 		if err := change(ctx, tx, id); err != nil {
 			return err
 		}
@@ -99,6 +104,9 @@ func (m Messages) discardLetter(ctx context.Context, id int64) error {
 		return err
 	}
 	err = m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		if err := m.checkUnchanged(ctx, tx, letter.Ref); err != nil {
+			return err
+		}
 		if err := m.letters.Remove(ctx, tx, letter.LetterKey); err != nil {
 			return err
 		}

@@ -47,6 +47,9 @@ func (m Messages) runNow(ctx context.Context, id int64) error {
 	}
 	var changed bool
 	err = m.engine.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) (err error) {
+		if err := m.checkUnchanged(ctx, tx, row.Ref); err != nil {
+			return err
+		}
 		if changed, err = m.waiting.MakeDue(ctx, tx, id); !changed {
 			return err
 		}

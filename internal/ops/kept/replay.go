@@ -34,6 +34,9 @@ var (
 // next message, the letter goes through the outbox and the broker, addressed to it.
 func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error {
 	return m.engine.InTx(ctx, func(ctx context.Context, tx *engine.Tx) error {
+		if err := m.checkUnchanged(ctx, tx, tables.Ref{Source: tables.FromConsumer, ID: id}); err != nil {
+			return err
+		}
 		letter, err := m.letters.MarkReplaying(ctx, tx, id)
 		if err != nil {
 			return err
@@ -48,6 +51,12 @@ func (m Messages) replayLetter(ctx context.Context, id int64, asNew bool) error 
 		}
 		if letter.Key, err = replayKey(letter, asNew); err != nil {
 			return err
+		}
+		// The letter keeps its new key, so that a later plain replay does not undo the decision.
+		if kind == tables.HistoryAppliedAsNew {
+			if err := m.letters.SetBizType(ctx, tx, id, letter.Key.BizType); err != nil {
+				return err
+			}
 		}
 		if err := m.noteAction(ctx, tx, kind, letter); err != nil {
 			return err

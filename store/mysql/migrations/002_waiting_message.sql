@@ -27,3 +27,22 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}waiting_message (
     KEY {{.Prefix}}waiting_message_lease (lease_token),
     KEY {{.Prefix}}waiting_message_biz_id (biz_id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
+SET @oncemill_alter = IF(
+    EXISTS (SELECT 1 FROM information_schema.columns
+            WHERE table_schema = DATABASE() AND table_name = '{{.Prefix}}waiting_message' AND column_name = 'error_head'),
+    'DO 0',
+    'ALTER TABLE {{.Prefix}}waiting_message
+        ADD COLUMN topic_head VARBINARY(256) AS (substr(topic, 1, 256)) VIRTUAL /*!80023 INVISIBLE */ /*M! INVISIBLE */,
+        ADD COLUMN error_head VARBINARY(512) AS (substr(last_error, 1, 512)) VIRTUAL /*!80023 INVISIBLE */ /*M! INVISIBLE */');
+PREPARE oncemill_alter FROM @oncemill_alter;
+EXECUTE oncemill_alter;
+DEALLOCATE PREPARE oncemill_alter;
+SET @oncemill_alter = IF(
+    EXISTS (SELECT 1 FROM information_schema.statistics
+            WHERE table_schema = DATABASE() AND table_name = '{{.Prefix}}waiting_message' AND index_name = '{{.Prefix}}waiting_message_heads'),
+    'DO 0',
+    'ALTER TABLE {{.Prefix}}waiting_message
+        /*!80000 ADD KEY {{.Prefix}}waiting_message_heads (consumer, id, biz_id, topic_head, error_head, failures, letter_id, created_at), LOCK=NONE */');
+PREPARE oncemill_alter FROM @oncemill_alter;
+EXECUTE oncemill_alter;
+DEALLOCATE PREPARE oncemill_alter;
