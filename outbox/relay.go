@@ -32,6 +32,22 @@ type RelayConfig struct {
 	MaxBackoff time.Duration
 	// ShutdownTimeout is how long Run may go on after its context ends. The default is 5s.
 	ShutdownTimeout time.Duration
+	// Log says how much of what was sent is kept.
+	Log SentLog
+}
+
+// SentLog configures the log of sent messages, which traces and reconciling read. The zero
+// value keeps whole messages for a day, and about 1 GiB at most. Every relay trims the log,
+// so among the relays of one outbox the smallest limits win.
+type SentLog struct {
+	// Age is how long a message is kept. The default is 24h.
+	Age time.Duration
+	// MaxBytes is about the most that is kept. The oldest messages go first. The default is 1 GiB.
+	MaxBytes int64
+	// OnlyIDs keeps headers but no payloads, so a lost message can be found but not sent again.
+	OnlyIDs bool
+	// Off keeps nothing.
+	Off bool
 }
 
 const maxBatchSize = 10_000
@@ -40,6 +56,7 @@ func (c RelayConfig) withDefaults() (RelayConfig, error) {
 	for field, value := range map[string]int64{
 		"BatchSize": int64(c.BatchSize), "Concurrency": int64(c.Concurrency), "MaxAttempts": int64(c.MaxAttempts),
 		"PollInterval": int64(c.PollInterval), "Lease": int64(c.Lease), "MaxBackoff": int64(c.MaxBackoff), "ShutdownTimeout": int64(c.ShutdownTimeout),
+		"Log.Age": int64(c.Log.Age), "Log.MaxBytes": c.Log.MaxBytes,
 	} {
 		if value < 0 {
 			return c, fmt.Errorf("outbox: %s is negative", field)
@@ -52,6 +69,7 @@ func (c RelayConfig) withDefaults() (RelayConfig, error) {
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 10)
 	c.MaxBackoff = cmp.Or(c.MaxBackoff, 5*time.Second)
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 5*time.Second)
+	c.Log.Age, c.Log.MaxBytes = cmp.Or(c.Log.Age, 24*time.Hour), cmp.Or(c.Log.MaxBytes, 1<<30)
 	switch {
 	case c.BatchSize > maxBatchSize:
 		return c, fmt.Errorf("outbox: BatchSize is %d, the limit is %d", c.BatchSize, maxBatchSize)
@@ -73,23 +91,29 @@ type Relay struct {
 // oncemill.ErrUnavailable never does. The caller still owns pub. It refuses a
 // database user who could publish a row and then not delete it.
 func NewRelay(box *Outbox, pub message.Publisher, cfg RelayConfig) (*Relay, error) {
-	switch pub.(type) {
-	case nil:
-		return nil, errors.New("outbox: the publisher is nil")
-	case *Outbox, txPublisher:
-		return nil, errors.New("outbox: a relay needs the broker's publisher, not the outbox's")
+	return NewRoutedRelay(box, Routes{Brokers: map[string]message.Publisher{DefaultBroker: pub}}, cfg)
+}
+
+// NewRoutedRelay is [NewRelay] for several brokers. One that is down delays only its own
+// topics, and the later messages of their ordering keys.
+func NewRoutedRelay(box *Outbox, routes Routes, cfg RelayConfig) (*Relay, error) {
+	routes, err := routes.withDefaults()
+	if err != nil {
+		return nil, err
 	}
 	if box == nil {
 		return nil, errors.New("outbox: the outbox is nil")
 	}
-	cfg, err := cfg.withDefaults()
-	if err != nil {
+	if cfg, err = cfg.withDefaults(); err != nil {
 		return nil, err
 	}
 	if err := box.engine.Allows(schema.Relaying); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	return &Relay{relay.New(box.engine, box.waker, pub, relay.Config(cfg))}, nil
+	return &Relay{relay.New(box.engine, box.waker, relay.Routes(routes), relay.Config{
+		BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, PollInterval: cfg.PollInterval, Lease: cfg.Lease,
+		MaxAttempts: cfg.MaxAttempts, MaxBackoff: cfg.MaxBackoff, ShutdownTimeout: cfg.ShutdownTimeout, Log: relay.SentLog(cfg.Log),
+	})}, nil
 }
 
 // Run relays until ctx ends, and then returns nil. It outlasts outages of the

@@ -48,7 +48,8 @@ func TestEachJobRunsOnItsOwnGrants(t *testing.T) {
 		require.ErrorContains(t, producer.relayErr(), "needs SELECT, UPDATE, DELETE on outbox_message")
 
 		broker := &sink{}
-		stop := newRig(t, admin.User(meta, "SELECT, UPDATE, DELETE ON outbox_message")).relay(broker, outbox.RelayConfig{})
+		stop := newRig(t, admin.User(meta, "SELECT, UPDATE, DELETE ON outbox_message",
+			"SELECT, INSERT, DELETE ON outbox_sent", "SELECT, INSERT, UPDATE ON outbox_sent_total", "SELECT, INSERT ON outbox_route")).relay(broker, outbox.RelayConfig{})
 		admin.awaitEmpty()
 		stop()
 		assert.Equal(t, []string{"1", "2"}, broker.ids())

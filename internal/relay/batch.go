@@ -15,10 +15,11 @@ import (
 	"github.com/oncemill/oncemill/internal/wire"
 )
 
-// batch is the rows of one lease.
+// batch is the rows of one lease that go to one broker.
 type batch struct {
-	run   *run
-	lease tables.OutboxLease
+	broker *broker
+	run    *run
+	lease  tables.OutboxLease
 	// leasedAt is from before the lease began, so the lease ends no sooner than we think.
 	leasedAt time.Time
 	queues   []queue
@@ -34,7 +35,7 @@ func (b *batch) deliver() {
 	var wg sync.WaitGroup
 	for _, queues := range byTopic(b.queues) {
 		wg.Go(func() {
-			d := &delivery{run: b.run, lease: b.lease, leasedAt: b.leasedAt, asideKeys: maps.Clone(b.asideKeys), maxBurst: b.run.cfg.BatchSize}
+			d := &delivery{run: b.run, broker: b.broker, lease: b.lease, leasedAt: b.leasedAt, asideKeys: maps.Clone(b.asideKeys), maxBurst: b.run.cfg.BatchSize}
 			d.publish(ctx, queues)
 			d.record()
 		})
@@ -46,6 +47,7 @@ func (b *batch) deliver() {
 // them, notes what became of each row, and at the end records that in the table.
 type delivery struct {
 	run      *run
+	broker   *broker
 	lease    tables.OutboxLease
 	leasedAt time.Time
 
@@ -53,7 +55,7 @@ type delivery struct {
 	mu sync.Mutex
 	// nextWave is what is left of the queues that go on after this wave.
 	nextWave  []queue
-	confirmed []int64
+	confirmed []*tables.OutboxRow
 	untried   []int64
 	failures  []failure
 	// asideKeys is the aside keys that are known to have rows.
@@ -98,7 +100,7 @@ func (d *delivery) publishFirstRows(ctx context.Context, topic string, queues []
 	start := time.Now()
 	msgs, err := firstMessages(ctx, queues)
 	if err == nil {
-		err = d.run.publisher.publish(ctx, topic, msgs)
+		err = d.broker.publisher.publish(ctx, topic, msgs)
 	}
 	switch {
 	case err == nil:
@@ -139,7 +141,7 @@ func (d *delivery) noteConfirmed(rows []*tables.OutboxRow, msgs []*message.Messa
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.confirmed = append(d.confirmed, idsOf(rows)...)
+	d.confirmed = append(d.confirmed, rows...)
 }
 
 // advance passes what follows the first n rows of each queue to the next wave.
@@ -172,13 +174,20 @@ func (d *delivery) noteFailed(queues []queue, err error) {
 	}
 }
 
-// record deletes the confirmed rows, postpones or parks the failed ones, and gives back
+// record removes the confirmed rows, postpones or parks the failed ones, and gives back
 // the rest. If that fails nothing is lost: the lease runs out, and the rows go again.
 func (d *delivery) record() {
 	ctx := d.run.recording
-	if err := errors.Join(d.lease.Delete(ctx, d.confirmed), d.recordFailures(ctx), d.lease.GiveBack(ctx, d.untried)); err != nil {
+	if err := errors.Join(d.recordConfirmed(ctx), d.recordFailures(ctx), d.lease.GiveBack(ctx, d.untried)); err != nil {
 		d.run.log.WarnContext(ctx, "relay cannot update the outbox, so some messages may be sent again", "error", err)
 	}
+}
+
+func (d *delivery) recordConfirmed(ctx context.Context) error {
+	if d.run.cfg.Log.Off {
+		return d.lease.Delete(ctx, idsOf(d.confirmed))
+	}
+	return d.lease.MoveToLog(ctx, d.confirmed, d.broker.name, d.run.cfg.Log.content())
 }
 
 func (d *delivery) recordFailures(ctx context.Context) error {

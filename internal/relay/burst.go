@@ -28,7 +28,7 @@ type burst struct {
 // have more rows than there are queues. Then bursts take fewer round trips than waves
 // would, even if the broker answers them one after another.
 func (d *delivery) formBursts(ctx context.Context, queues []queue) (bursts []burst, others []queue) {
-	if !d.run.publisher.hasBursts() || time.Now().UnixMilli() < d.run.noBurstsUntil.Load() {
+	if !d.broker.publisher.hasBursts() || time.Now().UnixMilli() < d.broker.noBurstsUntil.Load() {
 		return nil, queues
 	}
 	for _, q := range queues {
@@ -67,7 +67,7 @@ func messagesBoundAlike(ctx context.Context, rows queue) (msgs []*message.Messag
 // publishBurst publishes b, or as much of it as fits in a request, and notes the result.
 func (d *delivery) publishBurst(ctx context.Context, b burst) {
 	start := time.Now()
-	sent, err := d.run.publisher.publishBurst(ctx, b.queue[0].Topic, b.msgs)
+	sent, err := d.broker.publisher.publishBurst(ctx, b.queue[0].Topic, b.msgs)
 	switch {
 	case err == nil:
 		d.noteConfirmed(b.queue[:sent], b.msgs, time.Since(start))
@@ -76,7 +76,7 @@ func (d *delivery) publishBurst(ctx context.Context, b burst) {
 		d.noteUntried([]queue{b.queue})
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		// The link may be too slow for so many rows in one lease, and yet carry one at a time.
-		d.run.noBurstsUntil.Store(time.Now().Add(2 * d.run.cfg.Lease).UnixMilli())
+		d.broker.noBurstsUntil.Store(time.Now().Add(2 * d.run.cfg.Lease).UnixMilli())
 		d.noteFailed([]queue{b.queue}, err)
 	case isOutage(err):
 		d.noteFailed([]queue{b.queue}, err)

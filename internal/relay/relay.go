@@ -6,13 +6,15 @@
 //  1. outbox.Publish inserts it, and [Waker] wakes an idle relay (waker.go).
 //  2. run.loop calls run.leaseBatch, which searches the table and leases a batch (this file).
 //     choose and formQueues keep each ordering key's rows in order (order.go).
+//     run.route makes a batch of them for each broker (route.go, broker.go).
 //  3. batch.deliver starts one delivery for each topic, and delivery.publish sends the
 //     rows (batch.go), through boundedPublisher (publisher.go).
-//  4. delivery.record deletes the row if the broker confirmed it. If it failed,
+//  4. delivery.record moves the row to the sent log if the broker confirmed it. If it failed,
 //     health.failed has decided whether it is postponed or parked (health.go).
 //
 // A row whose topic has no consumer group takes a detour, which aside.go describes.
 // Many rows of one ordering key may be sent together, which burst.go describes.
+// trim.go keeps the sent log within its limits.
 package relay
 
 import (
@@ -20,11 +22,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/ThreeDotsLabs/watermill/message"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/backoff"
@@ -42,37 +40,45 @@ type Config struct {
 	MaxAttempts     int
 	MaxBackoff      time.Duration
 	ShutdownTimeout time.Duration
+	Log             SentLog
 }
 
 const (
 	// maxBatchBytes bounds memory. A batch ends with the row that passes it.
 	maxBatchBytes = 8 << 20
-	// batchesInFlight lets reading, publishing and deleting overlap.
-	batchesInFlight = 3
 	// firstPoll is the first wait for the commit of rows that have been announced.
 	firstPoll = 2 * time.Millisecond
 )
 
 // Relay is what lasts from one call of Run to the next.
 type Relay struct {
-	cfg       Config
-	table     *tables.Outbox
-	waker     *Waker
-	publisher *boundedPublisher
-	health    *health
-	log       *slog.Logger
-	observe   func(context.Context, oncemill.Event)
+	cfg        Config
+	table      *tables.Outbox
+	waker      *Waker
+	sent       *tables.Sent
+	routes     *tables.Routes
+	publishers map[string]*boundedPublisher
+	// configured is Routes.Topics.
+	configured map[string]string
+	health     *health
+	log        *slog.Logger
+	observe    func(context.Context, oncemill.Event)
 }
 
-// New returns a relay from the outbox of e to pub.
-func New(e *engine.Engine, waker *Waker, pub message.Publisher, cfg Config) *Relay {
+// New returns a relay from the outbox of e to the brokers of routes.
+func New(e *engine.Engine, waker *Waker, routes Routes, cfg Config) *Relay {
 	e.Simulation().OnWake(func(w engine.Wakeup) {
 		if w.Outgoing {
 			waker.RowsCommitted()
 		}
 	})
+	publishers := map[string]*boundedPublisher{}
+	for name, pub := range routes.Brokers {
+		publishers[name] = newBoundedPublisher(pub, cfg.Concurrency)
+	}
 	return &Relay{
-		cfg: cfg, table: e.Tables().Outbox, waker: waker, publisher: newBoundedPublisher(pub, cfg.Concurrency),
+		cfg: cfg, table: e.Tables().Outbox, sent: e.Tables().Sent, routes: e.Tables().Routes,
+		waker: waker, publishers: publishers, configured: routes.Topics,
 		health: newHealth(cfg), log: e.Logger(), observe: e.Observe,
 	}
 }
@@ -89,19 +95,22 @@ func (r *Relay) Run(ctx context.Context) {
 	defer r.waker.localRelays.Add(-1)
 	run := &run{
 		Relay: r, running: ctx, publishing: publishing, recording: recording,
-		batchEnded: make(chan struct{}, 1), search: r.table.NewSearch(),
+		batchEnded: make(chan struct{}, 1), search: r.table.NewSearch(), brokers: map[string]*broker{},
+		routing: routing{last: map[string]tables.Route{}, closed: map[string]bool{}},
+	}
+	for name, publisher := range r.publishers {
+		run.brokers[name] = &broker{name: name, publisher: publisher}
 	}
 	defer run.goroutines.Wait()
 	run.goroutines.Go(func() { r.waker.listen(ctx) })
+	run.goroutines.Go(func() { r.trimLog(ctx) })
 	run.loop()
 }
 
 // run is the state of one call of Run.
 type run struct {
-	// noBurstsUntil is in Unix milliseconds. It is set when a burst has outlasted its lease.
-	noBurstsUntil atomic.Int64
-
 	*Relay
+	brokers map[string]*broker
 	// At shutdown these end in turn. No new work begins after running has ended,
 	// nobody waits for the broker after publishing, and nor for the database after recording.
 	running, publishing, recording context.Context
@@ -110,7 +119,8 @@ type run struct {
 	batchEnded chan struct{}
 
 	// Only the loop's goroutine uses the rest.
-	search *tables.OutboxSearch
+	search  *tables.OutboxSearch
+	routing routing
 	// heldFrom is the ordering key at which the walk over held rows goes on.
 	heldFrom string
 	// gaveBackUnread is set from a giveBackUnread until the next batch is read.
@@ -119,18 +129,13 @@ type run struct {
 
 // loop leases one batch in each round, and delivers it in the background.
 func (r *run) loop() {
-	inFlight := semaphore.NewWeighted(batchesInFlight)
 	wait, failures := r.cfg.PollInterval, 0
-	for inFlight.Acquire(r.running, 1) == nil {
+	for r.awaitRoom() {
 		start := time.Now()
-		b, more, err := r.leaseBatch()
-		r.goroutines.Go(func() {
-			defer inFlight.Release(1)
-			if b != nil {
-				b.deliver()
-				signal(r.batchEnded)
-			}
-		})
+		batches, more, err := r.leaseBatch()
+		for _, b := range batches {
+			r.start(b)
+		}
 		if err != nil {
 			failures++
 			r.log.WarnContext(r.running, "relay cannot read the outbox", "error", err)
@@ -140,7 +145,7 @@ func (r *run) loop() {
 		if failures = 0; more {
 			continue
 		}
-		if took := time.Since(start); took > r.cfg.PollInterval/2 && b == nil {
+		if took := time.Since(start); took > r.cfg.PollInterval/2 && len(batches) == 0 {
 			// Passing over a paused topic's backlog is costly, so do it less often.
 			backoff.Sleep(r.running, min(4*took, r.cfg.MaxBackoff))
 		}
@@ -169,9 +174,9 @@ func (r *run) idle(wait time.Duration) time.Duration {
 	}
 }
 
-// leaseBatch leases the next batch, if there is one. more reports that another round
-// is likely to find work at once. A batch that comes with an error is still good.
-func (r *run) leaseBatch() (b *batch, more bool, err error) {
+// leaseBatch leases the next rows, and returns a batch for each of their brokers. more reports that
+// another round is likely to find work at once. Batches that come with an error are still good.
+func (r *run) leaseBatch() (batches []*batch, more bool, err error) {
 	ctx := r.recording
 	chosen, more, err := r.chooseRows(ctx)
 	if err != nil || len(chosen.lease) == 0 {
@@ -185,15 +190,21 @@ func (r *run) leaseBatch() (b *batch, more bool, err error) {
 		}
 		return nil, true, err
 	}
-	asideKeys, err := r.table.AsideKeys(ctx)
+	queues, blocked := formQueues(rows, chosen.predecessors)
+	routed, leftOver, err := r.route(ctx, queues)
+	var asideKeys map[string]bool
+	if err == nil {
+		asideKeys, err = r.table.AsideKeys(ctx)
+	}
 	if err != nil {
 		r.giveBackUnread(ctx, lease, chosen.lease)
 		return nil, true, err
 	}
 	r.gaveBackUnread = false
-	queues, blocked := formQueues(rows, chosen.predecessors)
-	b = &batch{run: r, lease: lease, leasedAt: leasedAt, queues: queues, asideKeys: asideKeys}
-	return b, more, lease.GiveBack(ctx, blocked)
+	for broker, queues := range routed {
+		batches = append(batches, &batch{run: r, broker: broker, lease: lease, leasedAt: leasedAt, queues: queues, asideKeys: asideKeys})
+	}
+	return batches, more, lease.GiveBack(ctx, append(blocked, leftOver...))
 }
 
 // giveBackUnread gives back rows that were leased just before a read failed, so that
@@ -214,6 +225,11 @@ func (r *run) chooseRows(ctx context.Context) (chosen choice, more bool, err err
 		r.log.DebugContext(ctx, "relay searches the outbox from its start", "error", err)
 	}
 	maxRows, pausedTopics := r.health.limits(time.Now())
+	unroutable, err := r.unroutable(ctx)
+	if err != nil {
+		return choice{}, false, err
+	}
+	pausedTopics = append(pausedTopics, unroutable...)
 
 	due, err := r.search.Due(ctx, r.cfg.BatchSize, pausedTopics)
 	if err != nil {
@@ -241,10 +257,8 @@ func (r *run) chooseRows(ctx context.Context) (chosen choice, more bool, err err
 		return choice{}, false, err
 	}
 	leftSome := next != "" || len(chosen.lease)+len(chosen.hold) < len(due)
-	if r.publisher.hasBursts() {
-		if err := r.fillFromBacklogs(ctx, &chosen, held, maxRows, pausedTopics); err != nil {
-			return choice{}, false, err
-		}
+	if err := r.fillFromBacklogs(ctx, &chosen, held, maxRows, pausedTopics); err != nil {
+		return choice{}, false, err
 	}
 	return chosen, (fullPage && len(due) > 0) || (len(chosen.lease) > 0 && leftSome), nil
 }
@@ -259,7 +273,7 @@ func (r *run) fillFromBacklogs(ctx context.Context, chosen *choice, held []table
 		}
 		picked[row.OrderingKey]++
 		// Rows with an empty key form no burst.
-		if !row.EndsPage || row.OrderingKey == "" || !chosen.hasRoom(maxRows, maxBatchBytes) {
+		if !row.EndsPage || row.OrderingKey == "" || !r.hasBursts(row.Topic) || !chosen.hasRoom(maxRows, maxBatchBytes) {
 			continue
 		}
 		// The rows to come are taken to be about as large as this one.

@@ -37,6 +37,7 @@ import (
 //	outbox_timers.go  cancels and moves delayed rows
 //	outbox_search.go  finds the rows that may be published, within the bounds of outbox_floor.go
 //	outbox_lease.go   leases them, and records what became of them
+//	sent_add.go       moves those that were confirmed to the sent log
 //	outbox_report.go  counts and traces rows for a person
 type Outbox struct {
 	// Parked reads the rows that the relay gave up on.

@@ -17,6 +17,7 @@ import (
 type outboxLeaseSQL struct {
 	hold, lease, delete, giveBack, postpone, park string
 	setAside, setMetadata, nextAsideKey           string
+	log                                           map[SentContent]string
 }
 
 func newOutboxLeaseSQL(render func(string) string) (sql outboxLeaseSQL) {
@@ -28,6 +29,7 @@ func newOutboxLeaseSQL(render func(string) string) (sql outboxLeaseSQL) {
 		WHERE id IN (...) AND (state = {{held}} OR (state = {{ready}} AND due_at <= {{now}}))`)
 	sql.delete = render(`
 		{{deleteByID}} WHERE id IN (...) AND lease_token = ?`)
+	sql.log = newLogRowsSQL(render)
 	sql.giveBack = render(`
 		{{updateByID}} SET state = {{held}}, lease_token = 0, due_at = {{now}}
 		WHERE id IN (...) AND lease_token = ?`)

@@ -16,6 +16,7 @@ type Sent struct {
 	render func(text string) string
 
 	completeFrom string
+	trimSQL      sentTrimSQL
 }
 
 // SentContent says how much of a message its row has.
@@ -34,6 +35,7 @@ const (
 func newSent(db *database.DB) *Sent {
 	t := &Sent{db: db, render: renderer(db, db.Layout().Sent())}
 	t.completeFrom = t.render(`SELECT complete_from FROM {{.SentTotal}}`)
+	t.trimSQL = newSentTrimSQL(t.render)
 	return t
 }
 

@@ -41,7 +41,7 @@ func (impl) Syntax() dialect.Syntax {
 	}
 }
 
-// Bind numbers the placeholders, and has all but inserts planned afresh: the
+// Bind numbers the placeholders, and has all but inserts of values planned afresh: the
 // outbox swings between empty and huge, and a plan cached while it was empty
 // scans it whole.
 func (impl) Bind(query string, args []any) (string, []any) {
@@ -52,7 +52,7 @@ func (impl) Bind(query string, args []any) (string, []any) {
 		before, rest, _ = strings.Cut(rest, "?")
 		out = strconv.AppendInt(append(append(out, before...), '$'), int64(i+1), 10)
 	}
-	if !strings.HasPrefix(query, "INSERT") || len(args) > maxCachedArgs {
+	if !strings.HasPrefix(query, "INSERT") || strings.Contains(query, " WHERE id IN (") || len(args) > maxCachedArgs {
 		args = append([]any{pgx.QueryExecModeExec}, args...)
 	}
 	return string(append(out, rest...)), args

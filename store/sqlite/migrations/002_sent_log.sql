@@ -16,7 +16,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent (
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_sent_topic ON {{.Prefix}}outbox_sent (topic, sent_at, id);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_sent_biz_id ON {{.Prefix}}outbox_sent (biz_id);
 CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent_total (
-    log           INTEGER NOT NULL,
+    log           INT NOT NULL,
     counted_to    INTEGER NOT NULL,
     trimmed_to    INTEGER NOT NULL,
     size_bytes    INTEGER NOT NULL,
