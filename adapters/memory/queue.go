@@ -17,7 +17,7 @@ type queue struct {
 	records []record
 	// grown is closed and replaced whenever records are added.
 	grown chan struct{}
-	// These are for oncetest: see simulated.go.
+	// These are for Backlog, and for oncetest: see simulated.go.
 	members, added, acked atomic.Int64
 }
 

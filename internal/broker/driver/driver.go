@@ -114,8 +114,19 @@ type Conn interface {
 	// errors.ErrUnsupported.
 	Retention(ctx context.Context, topic string) (time.Duration, error)
 
+	// Backlog returns the topic's groups in any order, or none if there is no such topic. It creates
+	// nothing, and fails if it has heard from only part of a cluster. Errors count as those of Retention.
+	Backlog(ctx context.Context, topic string) ([]Backlog, error)
+
 	// Close is called once, after every other call and every stop has returned.
 	Close() error
+}
+
+// Backlog is adapters.Backlog.
+type Backlog struct {
+	Group    string
+	Messages int64
+	Exact    bool
 }
 
 // TooLarge returns the permanent error for a part of a message that is past a limit.

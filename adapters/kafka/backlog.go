@@ -1,0 +1,12 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+
+	"github.com/oncemill/oncemill/internal/broker/driver"
+)
+
+func (c *conn) Backlog(context.Context, string) ([]driver.Backlog, error) {
+	return nil, errors.ErrUnsupported
+}
