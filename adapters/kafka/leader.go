@@ -13,6 +13,19 @@ type leader struct {
 	topic  string
 }
 
+// byLeader fails if one of the partitions has none.
+func byLeader(cl *client, topic string, partitions []int32) (map[*sarama.Broker][]int32, error) {
+	led := map[*sarama.Broker][]int32{}
+	for _, id := range partitions {
+		node, err := cl.Leader(topic, id)
+		if err != nil {
+			return nil, err
+		}
+		led[node] = append(led[node], id)
+	}
+	return led, nil
+}
+
 func (l leader) connected() *sarama.Broker {
 	_ = l.broker.Open(l.sc) // It is open already, or the request fails with the cause.
 	return l.broker

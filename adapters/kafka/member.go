@@ -161,11 +161,17 @@ func committed(cl *client, group, topic string, partitions []int32) (map[int32]p
 	if err != nil {
 		return nil, err
 	}
-	sc := cl.Config()
+	return committedAt(coordinator, cl.Config(), group, topic, partitions)
+}
+
+func committedAt(coordinator *sarama.Broker, sc *sarama.Config, group, topic string, partitions []int32) (map[int32]position, error) {
 	request := sarama.NewOffsetFetchRequest(sc.Version, group, map[string][]int32{topic: partitions})
 	// It refuses while a transaction is about to move an offset.
 	request.RequireStable = sc.Consumer.IsolationLevel == sarama.ReadCommitted && request.Version >= 7
 	res, err := coordinator.FetchOffset(request)
+	if err == nil && res.Err != sarama.ErrNoError {
+		err = res.Err
+	}
 	if err != nil {
 		return nil, err
 	}

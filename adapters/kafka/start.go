@@ -84,13 +84,9 @@ func (c *conn) declareGroups(ctx context.Context, topic string, groups []string,
 
 // findStart asks each leader for the first records that are not older than since, or for its ends.
 func findStart(cl *client, topic string, partitions []int32, since time.Time) (start, error) {
-	led := map[*sarama.Broker][]int32{}
-	for _, id := range partitions {
-		node, err := cl.Leader(topic, id)
-		if err != nil {
-			return start{}, err
-		}
-		led[node] = append(led[node], id)
+	led, err := byLeader(cl, topic, partitions)
+	if err != nil {
+		return start{}, err
 	}
 	found := start{Partitions: map[int32]partitionStart{}}
 	for node, ids := range led {

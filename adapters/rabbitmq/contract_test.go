@@ -39,7 +39,7 @@ func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {
 		require.NoError(t, err)
 		for key := range declared.bindings.Range {
 			b := key.(binding)
-			for _, queue := range []string{b.queue, b.queue + ":%rescue"} {
+			for _, queue := range []string{b.queue, b.queue + ":%rescue", b.exchange + ":%roster"} {
 				if len(queue) <= 255 {
 					_, err := ch.QueueDelete(queue, false, false, false)
 					assert.NoError(t, err)
@@ -50,11 +50,12 @@ func shared(t *testing.T, opts ...rabbitmq.Option) adaptertest.Target {
 	})
 	record := rabbitmq.WithConfig(func(_ string, cfg *amqp.Config) { cfg.TopologyBuilder = declared })
 	return adaptertest.Target{
-		URL:           url,
-		Driver:        rabbitmq.Driver(append(opts, record)...),
-		NoBursts:      true,
-		TooLargeBytes: 16<<20 + 1,
-		Proxy:         func(t *testing.T) (*faultproxy.Proxy, string) { return testenv.Proxy(t, url) },
+		URL:            url,
+		Driver:         rabbitmq.Driver(append(opts, record)...),
+		InexactBacklog: true,
+		NoBursts:       true,
+		TooLargeBytes:  16<<20 + 1,
+		Proxy:          func(t *testing.T) (*faultproxy.Proxy, string) { return testenv.Proxy(t, url) },
 	}
 }
 

@@ -19,6 +19,7 @@ const maxShortString = 255
 const (
 	groupsSuffix = ":%groups"
 	rescueSuffix = ":%rescue"
+	rosterSuffix = ":%roster"
 )
 
 var groupEscaper = strings.NewReplacer("%", "%25", ":", "%3A")
@@ -44,7 +45,7 @@ func checkName(kind, name string) error {
 		problem = fmt.Sprintf("is %d bytes, the limit is %d", len(name), maxShortString)
 	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
 		problem = "must be UTF-8 with no control characters"
-	case strings.HasSuffix(name, groupsSuffix) || strings.HasSuffix(name, rescueSuffix):
+	case strings.HasSuffix(name, groupsSuffix) || strings.HasSuffix(name, rescueSuffix) || strings.HasSuffix(name, rosterSuffix):
 		problem = "has an ending that the adapter reserves"
 	default:
 		return nil
@@ -57,7 +58,7 @@ type route struct {
 	cfg                  amqp.Config
 	topic                string
 	exchange, routingKey string
-	queue                string
+	group, queue         string
 }
 
 func newRoute(cfg amqp.Config, topic string) (route, error) {
@@ -80,6 +81,6 @@ func (c *conn) groupRoute(topic, group string) (route, error) {
 	if err != nil {
 		return r, err
 	}
-	r.queue = cfg.Queue.GenerateName(topic)
+	r.group, r.queue = group, cfg.Queue.GenerateName(topic)
 	return r, checkName("queue", r.queue)
 }

@@ -116,6 +116,9 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 	err = c.await(ctx, func() error {
 		defer sub.attaching.Release(1)
 		r, err := sub.prepare(s, resuming)
+		if err == nil && c.settings.AutoCreate && !sub.isRescue() {
+			c.enrolOrWarn(ctx, s, r)
+		}
 		if err == nil {
 			cons, err = startConsumer(s, r, sub.queue, sub.win.Size())
 		}
@@ -155,8 +158,8 @@ func (sub *subscription) prepare(s *session, resuming bool) (route, error) {
 	return r.checkQueue(s)
 }
 
-// keepBound restores a group's exchanges and bindings at every heartbeat, until
-// ctx ends. The broker tells a consumer nothing when they are deleted.
+// keepBound restores a group's exchanges, bindings and place in the roster at every heartbeat,
+// until ctx ends. The broker tells a consumer nothing when they are deleted.
 func (sub *subscription) keepBound(ctx context.Context, cons *consumer) {
 	c, r, s := sub.conn, cons.route, cons.session
 	for failing := false; backoff.Sleep(ctx, c.heartbeat); {
@@ -167,7 +170,9 @@ func (sub *subscription) keepBound(ctx context.Context, cons *consumer) {
 			if !c.settings.AutoCreate {
 				return nil
 			}
-			return r.rebind(s)
+			err := r.rebind(s)
+			_ = c.enrol(ctx, s, r) // attach has warned, if it could not either
+			return err
 		}, nil)
 		if isRefusal(err) && !failing {
 			sub.log.Error("cannot declare the RabbitMQ topology", "error", err)

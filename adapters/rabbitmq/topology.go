@@ -46,6 +46,7 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 			if _, err := c.declareGroup(s, r); err != nil {
 				return err
 			}
+			c.enrolOrWarn(ctx, s, r)
 		}
 		return nil
 	}, nil))

@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"crypto/sha256"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -62,6 +63,14 @@ func (ns namespace) topic(topic string) string {
 // members that read different topics would take turns to erase each other's.
 func (ns namespace) group(topic, group string) string {
 	return ns.prefix() + shorten(escapeName(group)+"||"+escapeName(topic), maxGroupName)
+}
+
+// userGroup undoes group. It reports false for the group of another topic or another
+// program, and if shortening has cut into the user's name.
+func (ns namespace) userGroup(topic, name string) (group string, ok bool) {
+	escaped, _, _ := strings.Cut(strings.TrimPrefix(name, ns.prefix()), "||")
+	group, err := url.PathUnescape(strings.ReplaceAll(escaped, "|", "%"))
+	return group, err == nil && ns.group(topic, group) == name
 }
 
 // draftGroup holds a new group's start while that is being set.

@@ -63,19 +63,9 @@ func (c *conn) lookUp(ctx context.Context, topic string, create bool) (route rem
 // forgets those of a broker that is down or has just restarted. To create one
 // again would change its queues, and so strand messages or move its keys.
 func (c *conn) createTopic(ctx context.Context, topic string) error {
-	brokers, err := c.brokers(ctx)
-	if err != nil {
+	brokers, exists, err := c.findTopic(ctx, topic)
+	if exists || err != nil {
 		return err
-	}
-	for name := range c.routes.get(topic).masters {
-		if !slices.ContainsFunc(brokers, func(b remoting.Broker) bool { return b.Name == name }) {
-			return fmt.Errorf("its broker %s is down", name)
-		}
-	}
-	for _, b := range brokers {
-		if exists, err := c.admin.HasTopic(ctx, b.Addr, topic); exists || err != nil {
-			return err
-		}
 	}
 	for _, b := range brokers {
 		if err := c.admin.CreateTopic(ctx, b.Addr, topic, c.cfg.queues); err != nil {
@@ -83,6 +73,24 @@ func (c *conn) createTopic(ctx context.Context, topic string) error {
 		}
 	}
 	return nil
+}
+
+// findTopic asks the brokers themselves for a topic that the name servers do not know.
+func (c *conn) findTopic(ctx context.Context, topic string) (brokers []remoting.Broker, exists bool, err error) {
+	if brokers, err = c.brokers(ctx); err != nil {
+		return nil, false, err
+	}
+	for name := range c.routes.get(topic).masters {
+		if !slices.ContainsFunc(brokers, func(b remoting.Broker) bool { return b.Name == name }) {
+			return nil, false, fmt.Errorf("its broker %s is down", name)
+		}
+	}
+	for _, b := range brokers {
+		if exists, err = c.admin.HasTopic(ctx, b.Addr, topic); exists || err != nil {
+			break
+		}
+	}
+	return brokers, exists, err
 }
 
 func (c *conn) ensureGroup(ctx context.Context, addr, group string, create bool) error {

@@ -71,6 +71,8 @@ type statements struct {
 	precision time.Duration
 	// limit is a format for a count of rows. It never parts rows that share an offset.
 	limit string
+	// stockUnacked holds for a message m that is after the row g of watermill-sql's own table of offsets.
+	stockUnacked string
 }
 
 // errUnsuitable is wrapped by an error that names a setting and the remedy.

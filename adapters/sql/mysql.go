@@ -47,6 +47,7 @@ func (*mySQL) statements() *statements {
 		instant:       createdAt,
 		precision:     time.Second,
 		limit:         `LIMIT %d`,
+		stockUnacked:  "m.`offset` > COALESCE(g.offset_acked, 0)",
 	}
 }
 

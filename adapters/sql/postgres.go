@@ -54,6 +54,7 @@ func (postgres) statements() *statements {
 		instant:       `(extract(epoch FROM created_at::timestamptz) * 1000000)::bigint`,
 		precision:     time.Microsecond,
 		limit:         `FETCH FIRST %d ROWS WITH TIES`,
+		stockUnacked:  `(m.transaction_id, m."offset") > (g.last_processed_transaction_id, COALESCE(g.offset_acked, 0))`,
 	}
 }
 

@@ -59,6 +59,14 @@ func (c prefixed) DeclareFrom(ctx context.Context, topic, group string, since ti
 	return c.Conn.DeclareFrom(ctx, c.prefix+topic, c.prefix+group, since)
 }
 
+func (c prefixed) Backlog(ctx context.Context, topic string) ([]driver.Backlog, error) {
+	groups, err := c.Conn.Backlog(ctx, c.prefix+topic)
+	for i := range groups {
+		groups[i].Group = strings.TrimPrefix(groups[i].Group, c.prefix)
+	}
+	return groups, err
+}
+
 func (c prefixed) Retention(ctx context.Context, topic string) (time.Duration, error) {
 	return c.Conn.Retention(ctx, c.prefix+topic)
 }

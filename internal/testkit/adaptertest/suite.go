@@ -29,6 +29,8 @@ type Target struct {
 	Rebalances bool
 	// NoBursts says that the broker cannot keep one key's messages in order within a request.
 	NoBursts bool
+	// InexactBacklog says that the broker does not count the messages that a consumer holds.
+	InexactBacklog bool
 	// Retention is what the broker reports for a new topic.
 	Retention time.Duration
 	// TooLargeBytes is a size of incompressible payload that is refused. Required.
@@ -78,6 +80,7 @@ func Run(t *testing.T, target Target) {
 		{"PublishErrors", testPublishErrors},
 		{"Burst", testBurst},
 		{"Retention", testRetention},
+		{"Backlog", testBacklog},
 		{"Guard/RepeatIsAbsorbed", testRepeatIsAbsorbed},
 		{"Guard/MemberJoinsAndLeaves", testMemberJoinsAndLeaves},
 		{"Guard/WaitingKeepsOrderThroughATakeover", testWaitingKeepsOrderThroughATakeover},

@@ -9,8 +9,10 @@ const (
 	reqCreateTopic      = 17
 	reqAllTopics        = 21
 	reqBrokerConfig     = 26
+	reqRuntimeInfo      = 28
 	reqSearchOffset     = 29
 	reqMaxOffset        = 30
+	reqMinOffset        = 31
 	reqViewMessage      = 33
 	reqHeartbeat        = 34
 	reqSendBack         = 36
@@ -26,6 +28,7 @@ const (
 	reqAllGroups        = 201
 	reqDeleteGroup      = 207
 	reqResetOffsets     = 220
+	reqTopicReaders     = 300
 	reqSendBatch        = 320
 	reqTopicConfig      = 351
 	reqGroupConfig      = 352

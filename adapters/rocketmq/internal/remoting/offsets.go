@@ -11,6 +11,11 @@ func (c *Client) End(ctx context.Context, addr string, q Queue) (int64, error) {
 	return c.findOffset(ctx, addr, reqMaxOffset, queueFields("", q))
 }
 
+// Oldest returns the offset of q's first message that has not expired.
+func (c *Client) Oldest(ctx context.Context, addr string, q Queue) (int64, error) {
+	return c.findOffset(ctx, addr, reqMinOffset, queueFields("", q))
+}
+
 // OffsetAt returns an offset at or shortly before q's first message that was stored at t or later.
 func (c *Client) OffsetAt(ctx context.Context, addr string, q Queue, t time.Time) (int64, error) {
 	fields := queueFields("", q)
