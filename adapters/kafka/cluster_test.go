@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/kafka"
 	"github.com/oncemill/oncemill/internal/broker/driver"
@@ -48,6 +49,7 @@ func TestOnThreeNodes(t *testing.T) {
 	t.Run("ReplacedClusterGetsEveryRecord", func(t *testing.T) { testReplacedCluster(t, target) })
 
 	groups, lossy := startGroups(t, target), startLossyTopic(t, target)
+	halfDown := placedTopic(t, target, nil, []int32{1}, []int32{3})
 	finishBursts := startBursts(t, target)
 	p := newPipeline(t, target)
 	running := p.start(t, "a", p.copy, noReadTimeout)
@@ -77,6 +79,16 @@ func TestOnThreeNodes(t *testing.T) {
 	})
 	t.Run("NewTopicsAreReplicatedWhileANodeIsDown", func(t *testing.T) {
 		assertReplication(t, target, adaptertest.Topic(t, target.Open(t)), 3, "2")
+	})
+	t.Run("BacklogNeedsEveryLeader", func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		broker := target.Open(t)
+		_, err := broker.Backlog(ctx, halfDown)
+		require.ErrorIs(t, err, oncemill.ErrUnavailable)
+		found, err := broker.Backlog(t.Context(), groups.topic)
+		require.NoError(t, err)
+		assert.Len(t, found, 3, "the groups of every coordinator")
 	})
 	t.Run("UncleanElectionSkipsNothing", func(t *testing.T) {
 		lossy.loseTail(t, func() {

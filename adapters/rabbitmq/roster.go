@@ -20,7 +20,8 @@ import (
 //
 // Two readers at once would each see a part, so a reader first becomes the queue's exclusive
 // consumer. It fetches the names with basic.get, which unlike a consumer tells when there are
-// no more. The consumer is given the first message, so a roster begins with an empty one.
+// no more. The consumer is given the first message, and only a second one shows that it has one
+// to wait for. So a roster begins with an empty message.
 
 const (
 	// enrolTimeout bounds the delay that the roster can cause a subscriber, as during an alarm.
@@ -39,17 +40,23 @@ func (r route) readRoster(ctx context.Context, s *session) (groups []string, err
 				return err
 			}
 			const autoAck, exclusive = false, true
-			if _, err := ch.Consume(r.roster(), "", autoAck, exclusive, false, false, nil); err != nil {
+			first, err := ch.Consume(r.roster(), "", autoAck, exclusive, false, false, nil)
+			if err != nil {
 				return err
 			}
-			for {
-				entry, found, err := ch.Get(r.roster(), autoAck)
-				if !found {
-					return err
-				}
-				if len(entry.Body) > 0 {
-					groups = append(groups, string(entry.Body))
-				}
+			entry, found, err := ch.Get(r.roster(), autoAck)
+			for ; found; entry, found, err = ch.Get(r.roster(), autoAck) {
+				groups = append(groups, string(entry.Body))
+			}
+			if err != nil || len(groups) == 0 {
+				return err
+			}
+			select {
+			case entry := <-first:
+				groups = slices.DeleteFunc(append(groups, string(entry.Body)), func(name string) bool { return name == "" })
+				return nil
+			case <-ctx.Done():
+				return context.Cause(ctx)
 			}
 		})
 		if isMissingQueue(err) {

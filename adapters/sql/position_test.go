@@ -148,6 +148,23 @@ func TestATableThatHasNotGrownBackIsReadFromItsStart(t *testing.T) {
 	})
 }
 
+func TestBacklogFollowsASlotThatLagsAndATruncate(t *testing.T) {
+	onEach(t, func(t *testing.T, d database) {
+		c := d.consume(t)
+		require.NoError(t, c.subscriber.Close())
+		await := func(messages int64) {
+			t.Helper()
+			at.AwaitBacklog(t, c.broker, c.topic, adapters.Backlog{Group: group, Messages: messages, Exact: true})
+		}
+		await(0)
+		c.exec(t, "UPDATE oncemill_group_slot SET offset_acked = 4 WHERE slot = 9")
+		await(1)
+		c.truncate(t)
+		c.send(t, "new-1", "new-2")
+		await(2)
+	})
+}
+
 func TestALateCommitAfterATruncateIsNotSkipped(t *testing.T) {
 	onEach(t, func(t *testing.T, d database) {
 		c := d.consume(t)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/adapters"
 	at "github.com/oncemill/oncemill/internal/testkit/adaptertest"
 )
 
@@ -21,6 +22,7 @@ func TestTheStockSubscriberReadsOurMessages(t *testing.T) {
 		require.NoError(t, d.Open(t).Publisher().Publish("Orders.placed", sent))
 
 		stock, err := wmsql.NewSubscriber(d.db, wmsql.SubscriberConfig{
+			ConsumerGroup: "stock",
 			SchemaAdapter: d.schema, OffsetsAdapter: d.offsets, InitializeSchema: true, PollInterval: 50 * time.Millisecond,
 		}, nil)
 		require.NoError(t, err)
@@ -29,6 +31,11 @@ func TestTheStockSubscriberReadsOurMessages(t *testing.T) {
 		require.NoError(t, err)
 		got := at.Receive(t, messages)
 		assert.True(t, sent.Equals(got), "%+v", got)
+
+		broker := d.Open(t)
+		at.AwaitBacklog(t, broker, "Orders.placed", adapters.Backlog{Group: "stock", Exact: true})
+		require.NoError(t, broker.Publisher().Publish("Orders.placed", sent))
+		at.AwaitBacklog(t, broker, "Orders.placed", adapters.Backlog{Group: "stock", Messages: 1, Exact: true})
 	})
 }
 
