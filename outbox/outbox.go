@@ -161,6 +161,9 @@ func (o *Outbox) row(topic string, msg *message.Message) (tables.OutboxRow, erro
 		Topic: topic, MessageID: s.UUID, BizID: s.key.BizID, BizType: s.key.BizType, OrderingKey: s.orderingKey,
 		Metadata: wire.EncodeMetadata(s.Metadata), Payload: s.Payload,
 	}
+	if scope, err := engine.ScopeFrom(msg.Context()); err == nil && scope.Key.BizID != "" && scope.Tx.Engine() == o.engine {
+		row.Parent = tables.ParentOf(scope.Key)
+	}
 	if s.due > time.Now().UnixMilli() {
 		row.Due = s.due
 	}

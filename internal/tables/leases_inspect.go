@@ -47,7 +47,7 @@ type LeaseTrace struct {
 	TakenAt, HeldUntil time.Time
 }
 
-// Trace returns up to limit leases that have the bizId. No index has that column, so it reads the whole table.
+// Trace returns up to limit leases that have the bizId.
 func (t *LeaseReport) Trace(ctx context.Context, bizID string, limit int) ([]LeaseTrace, error) {
 	var rows []LeaseTrace
 	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {

@@ -37,7 +37,7 @@ import (
 //	outbox_timers.go  cancels and moves delayed rows
 //	outbox_search.go  finds the rows that may be published, within the bounds of outbox_floor.go
 //	outbox_lease.go   leases them, and records what became of them
-//	outbox_report.go  counts and traces rows for a person
+//	outbox_report.go  counts rows for a person, and outbox_trace.go finds those of an id
 type Outbox struct {
 	// Parked reads the rows that the relay gave up on.
 	Parked *KeptMessages
@@ -79,7 +79,9 @@ type OutboxRow struct {
 	Topic, MessageID, BizID, BizType, OrderingKey string
 	Metadata, Payload                             []byte
 	// Due is when a delayed message may leave, in Unix milliseconds, or 0. Only Insert uses it.
-	Due      int64
+	Due int64
+	// Parent is the [ParentOf] the operation whose handler wrote the message, or 0. Only Insert uses it.
+	Parent   int64
 	Attempts int
 }
 
@@ -118,9 +120,10 @@ type outboxRowSQL struct {
 
 func newOutboxRowSQL(render func(string) string) (sql outboxRowSQL) {
 	sql.insert = render(`
-		INSERT INTO {{table}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, is_delayed, due_at) VALUES ...`)
-	sql.undelayedValues = render(`(?,?,?,?,?,?,?,0,{{now}})`)
-	sql.delayedValues = render(`(?,?,?,?,?,?,?,1,{{fromMillis}}{{clockLead}})`)
+		INSERT INTO {{table}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, parent, is_delayed, due_at) VALUES ...`)
+	const parent = `NULLIF(?{{if eq dialect "postgres"}}::bigint{{end}},0)`
+	sql.undelayedValues = render(`(?,?,?,?,?,?,?,` + parent + `,0,{{now}})`)
+	sql.delayedValues = render(`(?,?,?,?,?,?,?,` + parent + `,1,{{fromMillis}}{{clockLead}})`)
 	sql.leased = render(`
 		SELECT id, topic, message_id, biz_id, biz_type, msg_key, metadata, payload, attempts
 		FROM {{table}}{{useIndex ""}} WHERE id IN (...) AND lease_token = ? ORDER BY id`)
@@ -179,7 +182,7 @@ func (t *Outbox) insert(rows []OutboxRow) dbconn.Statement {
 		r := &rows[i]
 		values[i] = t.rowSQL.undelayedValues
 		args = append(args, []byte(r.Topic), []byte(r.MessageID), []byte(r.BizID), []byte(r.BizType), []byte(r.OrderingKey),
-			r.Metadata, dialect.NotNull(r.Payload))
+			r.Metadata, dialect.NotNull(r.Payload), r.Parent)
 		if r.Due != 0 {
 			values[i], args = t.rowSQL.delayedValues, append(args, r.Due)
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
-type outboxReportSQL struct{ stats, firstError, trace string }
+type outboxReportSQL struct{ stats, firstError string }
 
 func newOutboxReportSQL(render func(string) string) (sql outboxReportSQL) {
 	// A lease or a failure moves due_at, so a row's age counts from its insertion.
@@ -20,14 +20,6 @@ func newOutboxReportSQL(render func(string) string) (sql outboxReportSQL) {
 		FROM {{table}}`)
 	sql.firstError = render(`
 		SELECT substr(last_error, 1, ?) FROM {{table}} WHERE state <> {{parked}} AND last_error IS NOT NULL ORDER BY id LIMIT 1`)
-	sql.trace = render(`
-		SELECT id,
-		       CASE WHEN state = {{parked}} THEN 'parked'
-		            WHEN state = {{held}} THEN 'held'
-		            WHEN is_delayed = 1 AND lease_token = 0 AND last_error IS NULL AND due_at > {{now}} THEN 'delayed'
-		            ELSE 'pending' END,
-		       biz_type, message_id, topic, msg_key, attempts, substr(last_error, 1, ?), {{millis "created_at"}}, {{millis "due_at"}}
-		FROM {{table}} WHERE biz_id = ? ORDER BY id LIMIT ?`)
 	return sql
 }
 
@@ -50,30 +42,4 @@ func (t *Outbox) Stats(ctx context.Context) (OutboxStats, error) {
 func (t *Outbox) PublishError(ctx context.Context) (cause string, err error) {
 	err = t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error { return scan(dbconn.Text(&cause)) }, t.reportSQL.firstError, maxErrorBytes)
 	return cause, err
-}
-
-// OutboxTrace is what a trace shows of a row.
-type OutboxTrace struct {
-	ID int64
-	// State is "pending", "delayed", "held" or "parked".
-	State                                         string
-	BizType, MessageID, Topic, OrderingKey, Error string
-	Attempts                                      int64
-	// CreatedAt and DueAt are in UTC.
-	CreatedAt, DueAt time.Time
-}
-
-// Trace returns up to limit rows that have the bizId, by id.
-func (t *Outbox) Trace(ctx context.Context, bizID string, limit int) ([]OutboxTrace, error) {
-	var rows []OutboxTrace
-	err := t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error {
-		var r OutboxTrace
-		var createdAt, dueAt int64
-		err := scan(&r.ID, &r.State, dbconn.Text(&r.BizType), dbconn.Text(&r.MessageID), dbconn.Text(&r.Topic), dbconn.Text(&r.OrderingKey),
-			&r.Attempts, dbconn.Text(&r.Error), &createdAt, &dueAt)
-		r.CreatedAt, r.DueAt = time.UnixMilli(createdAt).UTC(), time.UnixMilli(dueAt).UTC()
-		rows = append(rows, r)
-		return err
-	}, t.reportSQL.trace, maxErrorBytes, []byte(bizID), limit)
-	return rows, err
 }

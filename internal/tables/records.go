@@ -90,10 +90,10 @@ func renderRecordSQL(db *database.DB, table string) recordSQL {
 			WHERE consumer = ? AND biz_type = ? AND execute_time = ? AND biz_id IN (...)`),
 		byID: render(`
 			SELECT consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, {{millis "created_at"}}
-			FROM {{table}} WHERE biz_id = ? LIMIT ?`),
+			FROM {{table}} WHERE biz_id IN (...) LIMIT ?`),
 		byPrefixAndID: render(`
 			SELECT consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, {{millis "created_at"}}
-			FROM {{table}} WHERE consumer = ? AND biz_type = ? AND biz_id = ? LIMIT ?`),
+			FROM {{table}} WHERE consumer = ? AND biz_type = ? AND biz_id IN (...) LIMIT ?`),
 		firstPage: render(`
 			SELECT consumer, biz_type, biz_id, execute_time, message_id, topic, msg_partition, msg_offset, fingerprint, token, {{millis "created_at"}}
 			FROM {{table}} ORDER BY consumer, biz_type, biz_id, execute_time LIMIT ?`),

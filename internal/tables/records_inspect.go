@@ -2,9 +2,11 @@ package tables
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
@@ -34,22 +36,68 @@ const MaxPrefixes = 500
 // prefix is the part of a record's primary key that comes before the id.
 type prefix struct{ consumer, bizType string }
 
-// WithBizID returns up to limit records of one id, of any consumer and type.
+// RecordSearch finds records by their id alone, for one trace.
 //
-// There is no index on the id alone, because it would slow every claim. So this
-// skips through the primary key, and looks for the id under each prefix.
-func (r *Records) WithBizID(ctx context.Context, bizID string, limit int) ([]StoredRecord, error) {
-	shard := r.shardOf(bizID)
-	prefixes, err := r.prefixes(ctx, &shard.inspect)
-	if err != nil {
-		return nil, err
-	}
-	if len(prefixes) > MaxPrefixes {
-		return r.read(ctx, shard.byID, []byte(bizID), limit)
+// There is no index on the id alone, because it would slow every claim. So a search
+// skips through a shard's primary key once, and then looks for ids under each prefix.
+type RecordSearch struct {
+	// Partial is set once a quick search has met a shard with more than [MaxPrefixes].
+	Partial bool
+
+	records  *Records
+	quick    bool
+	prefixes map[*recordSQL][]prefix
+}
+
+// NewSearch returns a search. One that is quick never scans a shard.
+func (r *Records) NewSearch(quick bool) *RecordSearch {
+	return &RecordSearch{records: r, quick: quick, prefixes: map[*recordSQL][]prefix{}}
+}
+
+// Find returns up to limit records that have one of the ids. Where a quick search cannot look
+// under every prefix, it looks under the first ones, and the consumers and types of likely.
+func (s *RecordSearch) Find(ctx context.Context, bizIDs []string, likely []oncemill.Key, limit int) ([]StoredRecord, error) {
+	byShard := make([][]string, s.records.Shards())
+	for _, id := range bizIDs {
+		i := s.records.db.Layout().Shard(id)
+		byShard[i] = append(byShard[i], id)
 	}
 	var all []StoredRecord
+	for i, ids := range byShard {
+		if len(ids) == 0 || len(all) >= limit {
+			continue
+		}
+		found, err := s.findIn(ctx, &s.records.shards[i], ids, likely, limit-len(all))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return all, nil
+}
+
+func (s *RecordSearch) findIn(ctx context.Context, shard *recordSQL, ids []string, likely []oncemill.Key, limit int) (all []StoredRecord, err error) {
+	prefixes, known := s.prefixes[shard]
+	if !known {
+		if prefixes, err = s.records.prefixes(ctx, &shard.inspect); err != nil {
+			return nil, err
+		}
+		s.prefixes[shard] = prefixes
+	}
+	if len(prefixes) > MaxPrefixes {
+		if !s.quick {
+			return s.records.read(ctx, withList(shard.byID, "?", len(ids)), append(appendNames(nil, ids), limit)...)
+		}
+		s.Partial, prefixes = true, slices.Clip(prefixes)
+		for _, key := range likely {
+			if p := (prefix{key.Consumer, key.BizType}); len(prefixes) < 2*MaxPrefixes && !slices.Contains(prefixes, p) {
+				prefixes = append(prefixes, p)
+			}
+		}
+	}
+	statement := withList(shard.byPrefixAndID, "?", len(ids))
 	for _, p := range prefixes {
-		found, err := r.read(ctx, shard.byPrefixAndID, []byte(p.consumer), []byte(p.bizType), []byte(bizID), limit)
+		found, err := s.records.read(ctx, statement, append(appendNames([]any{[]byte(p.consumer), []byte(p.bizType)}, ids), limit)...)
 		if err != nil {
 			return nil, err
 		}
@@ -83,7 +131,7 @@ func (r *Records) prefixes(ctx context.Context, sql *recordInspectSQL) ([]prefix
 
 // ArchivedWithBizID returns up to limit archived records of one id.
 func (r *Records) ArchivedWithBizID(ctx context.Context, bizID string, limit int) ([]StoredRecord, error) {
-	return r.read(ctx, r.archive.byID, []byte(bizID), limit)
+	return r.read(ctx, withList(r.archive.byID, "?", 1), []byte(bizID), limit)
 }
 
 func (r *Records) count(ctx context.Context, query string, args ...any) (n int64, err error) {

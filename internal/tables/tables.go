@@ -69,6 +69,15 @@ func (s *Set) Now(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(ms).UTC(), err
 }
 
+// IDsIn returns those of bizIDs that some row of a table has. The table must have an index on biz_id.
+func (s *Set) IDsIn(ctx context.Context, table string, bizIDs []string) (present []string, err error) {
+	err = s.db.Query(ctx, s.db.Pool(), func(scan dbconn.Scan) error {
+		present = append(present, "")
+		return scan(dbconn.Text(&present[len(present)-1]))
+	}, withList("SELECT DISTINCT biz_id FROM "+table+" WHERE biz_id IN (...)", "?", len(bizIDs)), appendNames(nil, bizIDs)...)
+	return present, err
+}
+
 // Layout names the tables, and knows what this user may do to them.
 func (s *Set) Layout() schema.Layout { return s.db.Layout() }
 

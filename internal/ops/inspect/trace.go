@@ -1,154 +1,84 @@
 package inspect
 
+// A trace is made in four parts, each in a file of its own:
+//
+//	trace.go          asks all the databases at once, a round for each step of outputs
+//	trace_read.go     reads one database
+//	trace_order.go    puts the events in an order in which no effect precedes its cause
+//	trace_outcome.go  says for each message and consumer how things stand
+//
+// trace_near.go is for an id that no database has.
+
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
-	"github.com/oncemill/oncemill/internal/tables"
 )
 
-// Trace is all that a store holds about one bizId, oldest first.
+// Trace is all that some stores hold about one bizId.
 type Trace struct {
-	BizID  display.Text `json:"bizId"`
-	Events []Event      `json:"events"`
-	// Truncated is set if some table had more than [MaxEvents] rows for the id.
+	BizID display.Text `json:"bizId"`
+	// Events is the rows that hold the id now, oldest first, with their stored times.
+	Events []Event `json:"events"`
+	// Timeline adds the steps that led there, and the outputs of handlers.
+	Timeline []Event `json:"timeline"`
+	// Messages says of each message in the timeline whether it was sent, and what each consumer did with it.
+	Messages  []Journey  `json:"messages"`
+	Databases []Database `json:"databases"`
+	// Depth is [TraceOptions.Depth]. MoreOutputs is set if outputs lie beyond it, or beyond [MaxOutputs].
+	Depth       int  `json:"depth"`
+	MoreOutputs bool `json:"moreOutputs"`
+	// Truncated is set if some table had more than [MaxEvents] rows for an id.
 	Truncated bool `json:"truncated"`
-	// Unread names what the trace leaves out, because this user may not read it or it took too long.
+	// Unread names what Events leaves out, because this user may not read it or it took too long.
 	Unread []string `json:"unread,omitempty"`
+
+	// These are set if the timeline is empty. Near is the stored ids that differ only in case or surrounding space.
+	Near  []display.Text `json:"near,omitempty"`
+	Hints []string       `json:"hints,omitempty"`
 }
 
-// MaxEvents bounds what a trace takes from each table.
-const MaxEvents = 500
-
-// Event is one row that holds the id.
-type Event struct {
-	Time        time.Time    `json:"time"`
-	State       State        `json:"state"`
-	Ref         tables.Ref   `json:"ref,omitzero"`
-	Consumer    display.Text `json:"consumer,omitempty"`
-	BizType     display.Text `json:"bizType"`
-	ExecuteTime int64        `json:"executeTime,omitempty"`
-	MessageID   display.Text `json:"messageId,omitempty"`
-	Topic       display.Text `json:"topic,omitempty"`
-	Partition   display.Text `json:"partition,omitempty"`
-	Offset      *int64       `json:"offset,omitempty"`
-	Key         display.Text `json:"key,omitempty"`
-	Due         time.Time    `json:"due,omitzero"`
-	Attempts    int64        `json:"attempts,omitempty"`
-	Error       display.Text `json:"error,omitempty"`
-
-	// These are set for a waiting row, as in [Wait].
-	NextTry     time.Time    `json:"nextTry,omitzero"`
-	Letter      tables.Ref   `json:"letter,omitzero"`
-	Behind      tables.Ref   `json:"behind,omitzero"`
-	BehindBizID display.Text `json:"behindBizId,omitempty"`
-
-	// These are set for a lease. HeldUntil is left out once it is done.
-	Fence     int64     `json:"fence,omitempty"`
-	HeldUntil time.Time `json:"heldUntil,omitzero"`
+// Database says how far one [Source] could be read.
+type Database struct {
+	Label display.Text `json:"label"`
+	// Error is set if the database failed. The trace has what it gave before that.
+	Error display.Text `json:"error,omitempty"`
+	// Gaps has a sentence for each part that the trace leaves out.
+	Gaps []string `json:"gaps,omitempty"`
+	// ClockAheadSeconds is by how much its clock is ahead of the first database's, if that is sure to matter.
+	ClockAheadSeconds float64 `json:"clockAheadSeconds,omitempty"`
 }
 
-// State is what a row says about its message.
-type State string
+// Source is one database of a trace.
+type Source struct {
+	// Label is shown, so it must hold no password.
+	Label string
+	Store Store
+	// Err is set, and Store is not, if the database could not be opened.
+	Err error
+}
 
-// The states. The first four are also the words of [tables.OutboxTrace].
+// TraceOptions bounds a trace.
+type TraceOptions struct {
+	// Depth is how many steps of outputs are followed. An output that keeps the traced id is no step.
+	Depth int
+	// Quick leaves out what no index reaches, and says so. Without it such a table is scanned.
+	Quick bool
+	// Patience is how long one of several databases may hold up a round. 0 is no limit.
+	Patience time.Duration
+}
+
+// The bounds of a trace. MaxEvents is for each table and id, and MaxOutputs for all outputs with other ids.
 const (
-	Pending    State = "pending"
-	Delayed    State = "delayed"
-	Held       State = "held"
-	Refused    State = "parked"
-	Applied    State = "applied"
-	Imported   State = "imported"
-	Settled    State = "settled"
-	Archived   State = "archived"
-	DeadLetter State = "dead"
-	Replaying  State = "replaying"
+	MaxEvents, MaxOutputs  = 500, 50
+	DefaultDepth, MaxDepth = 3, 10
 )
-
-// The states of a waiting row.
-const (
-	Retrying = State(tables.WaitRetrying)
-	Ready    = State(tables.WaitReady)
-	Behind   = State(tables.WaitBehind)
-	TooEarly = State(tables.WaitTooEarly)
-	Running  = State(tables.WaitRunning)
-	Replay   = State(tables.WaitReplay)
-	Holding  = State(tables.WaitHolding)
-)
-
-// The states of a lease, which are also the words of [tables.LeaseTrace].
-const (
-	Leased        State = "leased"
-	LeaseReleased State = "lease-released"
-	LeaseExpired  State = "lease-expired"
-	LeaseDone     State = "lease-done"
-)
-
-// Meaning explains the state in a few words.
-func (s State) Meaning() string {
-	return map[State]string{
-		Pending:    "in the outbox, not yet confirmed by the broker",
-		Delayed:    "in the outbox, not yet due",
-		Held:       "in the outbox, behind an earlier message of its key",
-		Refused:    "in the outbox, given up on by the relay",
-		Applied:    "the handler's transaction committed",
-		Imported:   "the key was imported, so its messages are skipped",
-		Settled:    "the key was closed without being applied",
-		Archived:   "the record is past its retention, and no longer stops a repeat",
-		DeadLetter: "the consumer gave up on it",
-		Replaying:  "a dead letter that was replayed, and is not yet applied",
-
-		Retrying: "it failed, and waits for its next try",
-		Ready:    "its turn has come, and it waits for its consumer to take it",
-		Behind:   "it waits for an earlier message of its key",
-		TooEarly: "it came too early, and is tried again when another message of its key is applied",
-		Running:  "its consumer has taken it from the waiting table",
-		Replay:   "a dead letter's replay waits for its consumer to take it",
-		Holding:  "a dead letter holds up the later messages of its key",
-
-		Leased:        "a handler holds the lease, and is running unless its process has just died",
-		LeaseReleased: "the handler failed or was shut down, and gave the lease back",
-		LeaseExpired:  "the lease ran out unfinished, so its effect may or may not have happened",
-		LeaseDone:     "the leased handler finished",
-	}[s]
-}
-
-// Facts lists the fields that are set, apart from the time, state and error.
-func (e Event) Facts() []Header {
-	var facts []Header
-	add := func(name, value display.Text, set bool) {
-		if set && value != "" {
-			facts = append(facts, Header{name, value})
-		}
-	}
-	number := func(n int64) display.Text { return display.Text(strconv.FormatInt(n, 10)) }
-	add("consumer", e.Consumer, true)
-	add("bizType", e.BizType, true)
-	add("executeTime", number(e.ExecuteTime), e.ExecuteTime != 0)
-	add("message", e.MessageID, true)
-	add("topic", e.Topic, true)
-	add("partition", e.Partition, true)
-	if e.Offset != nil {
-		add("offset", number(*e.Offset), true)
-	}
-	add("key", e.Key, true)
-	add("due", display.Text(Stamp(e.Due)), !e.Due.IsZero())
-	add("attempts", number(e.Attempts), e.Attempts != 0)
-	add("next try", display.Text(Stamp(e.NextTry)), !e.NextTry.IsZero())
-	add("letter", display.Text(e.Letter.String()), e.Letter.ID != 0)
-	add("behind", display.Text(e.Behind.String()), e.Behind.ID != 0)
-	add("behind bizId", e.BehindBizID, true)
-	add("fence", number(e.Fence), e.Fence != 0)
-	add("held until", display.Text(Stamp(e.HeldUntil)), !e.HeldUntil.IsZero())
-	return facts
-}
 
 // CheckBizID refuses an id that no message can have.
 func CheckBizID(bizID string) error {
@@ -158,130 +88,143 @@ func CheckBizID(bizID string) error {
 	return nil
 }
 
-// Trace finds an id in the outbox, the waiting rows, the dead letters, its shard, the
-// archive and the leases. It reads them in the order in which a message moves, so one
-// that is being parked, replayed or archived meanwhile may show twice, but is not missed.
+// CheckDepth refuses a [TraceOptions.Depth] that is out of range.
+func CheckDepth(depth int) error {
+	if depth < 0 || depth > MaxDepth {
+		return fmt.Errorf("the depth is %d, and must be from 0 to %d", depth, MaxDepth)
+	}
+	return nil
+}
+
+// Trace is [TraceAcross] for one store.
 func (s Store) Trace(ctx context.Context, bizID string) (Trace, error) {
-	t := Trace{BizID: display.Text(bizID), Events: []Event{}}
-	if err := CheckBizID(bizID); err != nil {
-		return t, err
-	}
-	for _, find := range []func(context.Context, string) ([]Event, error){
-		s.outboxEvents, s.waitingEvents, s.deadEvents, s.recordEvents, s.archiveEvents, s.leaseEvents,
-	} {
-		events, err := find(ctx, bizID)
-		if unread, ok := errors.AsType[unreadError](err); ok {
-			t.Unread = append(t.Unread, string(unread))
-		} else if err != nil {
-			return t, err
-		}
-		t.Truncated = t.Truncated || len(events) > MaxEvents
-		t.Events = append(t.Events, events[:min(len(events), MaxEvents)]...)
-	}
-	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.Time.Compare(b.Time) })
-	return t, nil
+	return TraceAcross(ctx, []Source{{Store: s}}, bizID, TraceOptions{Depth: DefaultDepth})
 }
 
-func (s Store) outboxEvents(ctx context.Context, bizID string) ([]Event, error) {
-	rows, err := s.tables.Outbox.Trace(ctx, bizID, MaxEvents+1)
-	events := make([]Event, len(rows))
-	for i, r := range rows {
-		e := Event{
-			Time: r.CreatedAt, State: State(r.State), BizType: display.Text(r.BizType), MessageID: display.Text(r.MessageID),
-			Topic: display.Text(r.Topic), Key: display.Text(r.OrderingKey), Attempts: r.Attempts, Error: display.Text(r.Error),
-		}
-		switch e.State {
-		case Refused:
-			e.Ref = tables.Ref{Source: tables.FromOutbox, ID: r.ID}
-		case Delayed:
-			e.Due = r.DueAt
-		}
-		events[i] = e
+// TraceAcross finds an id in every source, of which there is at least one. A source that fails
+// is named in [Trace.Databases]. Only if all of them fail is there an error, the first one's.
+func TraceAcross(ctx context.Context, sources []Source, bizID string, opts TraceOptions) (Trace, error) {
+	trace := Trace{BizID: display.Text(bizID), Events: []Event{}, Timeline: []Event{}, Messages: []Journey{}, Depth: opts.Depth}
+	if err := cmp.Or(CheckBizID(bizID), CheckDepth(opts.Depth)); err != nil {
+		return trace, err
 	}
-	return events, err
-}
-
-func (s Store) waitingEvents(ctx context.Context, bizID string) ([]Event, error) {
-	if l := s.tables.Layout(); !l.MayRead(l.Waiting()) {
-		return nil, errUnreadWaiting
+	t := tracer{bizID: bizID, opts: opts, depths: map[operation]int{}}
+	for i, source := range sources {
+		t.readers = append(t.readers, newReader(i, source, len(sources) > 1, opts.Quick))
 	}
-	page, err := s.List(ctx, tables.Filter{Source: tables.FromWaiting, BizID: bizID}, MaxEvents+1)
-	events := make([]Event, len(page.Messages))
-	for i, p := range page.Messages {
-		events[i] = Event{
-			Time: p.Since, State: p.State(), Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
-			MessageID: p.MessageID, Topic: p.Topic, Attempts: p.Attempts, Error: p.Error,
-			NextTry: p.NextTry, Letter: p.Letter, Behind: p.Behind, BehindBizID: p.BehindBizID,
+	t.round(ctx, func(ctx context.Context, r *reader) error { return r.begin(ctx, bizID) })
+	trace.MoreOutputs = t.followOutputs(ctx)
+	events := t.events()
+	for _, e := range events {
+		if !e.step && e.Depth == 0 {
+			trace.Events = append(trace.Events, *e)
 		}
 	}
-	return events, err
-}
+	slices.SortStableFunc(trace.Events, func(a, b Event) int { return a.Time.Compare(b.Time) })
 
-func (s Store) leaseEvents(ctx context.Context, bizID string) ([]Event, error) {
-	var rows []tables.LeaseTrace
-	err := s.readLeases(ctx, func(ctx context.Context) (err error) {
-		rows, err = s.tables.LeaseReport.Trace(ctx, bizID, MaxEvents+1)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	if len(events) == 0 {
+		trace.Near, trace.Hints = t.explainAbsence(ctx)
+	} else {
+		t.measureClocks(ctx)
+		story := t.link(events)
+		trace.Messages = t.journeys(story)
+		trace.Timeline = inOrder(append(story.events, t.pauses(ctx, trace.Messages)...))
 	}
-	events := make([]Event, len(rows))
-	for i, r := range rows {
-		events[i] = Event{
-			Time: r.TakenAt, State: State(r.State), Consumer: display.Text(r.Key.Consumer), BizType: display.Text(r.Key.BizType),
-			ExecuteTime: r.Key.ExecuteTime, Fence: r.Fence,
-		}
-		if events[i].State != LeaseDone {
-			events[i].HeldUntil = r.HeldUntil
+
+	for _, r := range t.readers {
+		trace.Databases = append(trace.Databases, r.report())
+		trace.Truncated = trace.Truncated || r.truncated
+		for _, part := range r.unread {
+			if (part == errUnreadWaiting || part == errUnreadLeases) && !slices.Contains(trace.Unread, string(part)) {
+				trace.Unread = append(trace.Unread, string(part))
+			}
 		}
 	}
-	return events, nil
+	if !slices.ContainsFunc(t.readers, func(r *reader) bool { return r.err == nil }) {
+		return trace, t.readers[0].err
+	}
+	return trace, nil
 }
 
-func (s Store) deadEvents(ctx context.Context, bizID string) ([]Event, error) {
-	page, err := s.List(ctx, tables.Filter{Source: tables.FromConsumer, BizID: bizID}, MaxEvents+1)
-	events := make([]Event, len(page.Messages))
-	for i, p := range page.Messages {
-		events[i] = Event{
-			Time: p.ParkedAt, State: p.State(), Ref: p.Ref, Consumer: p.Consumer, BizType: p.BizType, ExecuteTime: p.ExecuteTime,
-			MessageID: p.MessageID, Topic: p.Topic, Attempts: p.Attempts, Error: p.Error,
+// tracer is one run of [TraceAcross].
+type tracer struct {
+	bizID   string
+	opts    TraceOptions
+	readers []*reader
+	// depths has the outputs with other ids that are followed.
+	depths map[operation]int
+}
+
+// round has each database that has not failed do some work, all at once.
+func (t *tracer) round(ctx context.Context, work func(context.Context, *reader) error) {
+	var all sync.WaitGroup
+	for _, r := range t.readers {
+		if r.err != nil {
+			continue
+		}
+		all.Go(func() {
+			limited := ctx
+			if len(t.readers) > 1 && t.opts.Patience > 0 {
+				var cancel context.CancelFunc
+				limited, cancel = context.WithTimeout(ctx, t.opts.Patience)
+				defer cancel()
+			}
+			if r.err = work(limited, r); r.err != nil && limited.Err() != nil && ctx.Err() == nil {
+				r.err = fmt.Errorf("it did not answer within %s: %w", t.opts.Patience, r.err)
+			}
+		})
+	}
+	all.Wait()
+}
+
+// followOutputs reads the outputs of each handler in the trace, then what became of them,
+// and so on. It reports whether it has left any out.
+func (t *tracer) followOutputs(ctx context.Context) (more bool) {
+	read := map[string]bool{t.bizID: true}
+	for depth := 1; ; depth++ {
+		t.round(ctx, func(ctx context.Context, r *reader) error { return r.readOutputs(ctx, t.follows) })
+		var ids []string
+		known := len(t.depths)
+		for _, r := range t.readers {
+			for _, e := range r.events {
+				if _, isOutput := r.inputs[e.parent]; !isOutput || t.follows(e) {
+					continue
+				}
+				if depth > t.opts.Depth || len(t.depths) == MaxOutputs {
+					more = true
+					continue
+				}
+				t.depths[e.operation()] = depth
+				if id := string(e.BizID); !read[id] {
+					read[id], ids = true, append(ids, id)
+				}
+			}
+		}
+		if len(t.depths) == known {
+			return more
+		}
+		t.round(ctx, func(ctx context.Context, r *reader) error { return r.read(ctx, ids) })
+	}
+}
+
+// follows reports whether an event belongs in the trace. Of an output's id, only that one
+// operation does, because unrelated messages may have the same id under another type.
+func (t *tracer) follows(e *Event) bool {
+	return string(e.BizID) == t.bizID || t.depths[e.operation()] > 0
+}
+
+func (t *tracer) events() (events []*Event) {
+	for _, r := range t.readers {
+		for _, e := range r.events {
+			if !t.follows(e) {
+				continue
+			}
+			e.Depth = t.depths[e.operation()]
+			if input, ok := r.inputs[e.parent]; ok && e.State != Sent {
+				e.OutputOf, e.causes = &Input{input.Consumer, input.BizID}, []*Event{input}
+			}
+			events = append(events, e)
 		}
 	}
-	return events, err
-}
-
-func (s Store) recordEvents(ctx context.Context, bizID string) ([]Event, error) {
-	records, err := s.tables.Records.WithBizID(ctx, bizID, MaxEvents+1)
-	events := make([]Event, len(records))
-	for i := range records {
-		events[i] = recordEvent(&records[i])
-	}
-	return events, err
-}
-
-func (s Store) archiveEvents(ctx context.Context, bizID string) ([]Event, error) {
-	records, err := s.tables.Records.ArchivedWithBizID(ctx, bizID, MaxEvents+1)
-	events := make([]Event, len(records))
-	for i := range records {
-		events[i] = recordEvent(&records[i])
-		events[i].State = Archived
-	}
-	return events, err
-}
-
-func recordEvent(r *tables.StoredRecord) Event {
-	e := Event{
-		Time: time.UnixMilli(r.CreatedAt).UTC(), State: Applied, Consumer: display.Text(r.Key.Consumer), BizType: display.Text(r.Key.BizType),
-		ExecuteTime: r.Key.ExecuteTime, MessageID: display.Text(r.MessageID), Topic: display.Text(r.Topic), Partition: display.Text(r.Partition),
-	}
-	if r.Offset >= 0 {
-		e.Offset = &r.Offset
-	}
-	if string(r.Fingerprint) == engine.Void {
-		e.State = Settled
-	} else if r.Token == 0 {
-		e.State = Imported
-	}
-	return e
+	return events
 }

@@ -12,6 +12,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent (
     broker     VARBINARY(64) NOT NULL,
     written_at BIGINT NOT NULL,
     sent_at    BIGINT NOT NULL,
+    parent     BIGINT,
+    KEY {{.Prefix}}outbox_sent_parent (parent),
     KEY {{.Prefix}}outbox_sent_topic (topic, sent_at, id),
     KEY {{.Prefix}}outbox_sent_biz_id (biz_id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

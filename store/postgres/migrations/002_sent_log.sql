@@ -11,10 +11,12 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent (
     size_bytes bigint NOT NULL,
     broker     bytea NOT NULL,
     written_at bigint NOT NULL,
-    sent_at    bigint NOT NULL
+    sent_at    bigint NOT NULL,
+    parent     bigint
 );
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_sent_topic ON {{.Prefix}}outbox_sent (topic, sent_at, id);
 CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_sent_biz_id ON {{.Prefix}}outbox_sent (biz_id);
+CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_sent_parent ON {{.Prefix}}outbox_sent (parent) WHERE parent IS NOT NULL;
 CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent_total (
     log           bigint NOT NULL,
     counted_to    bigint NOT NULL,

@@ -1,0 +1,2 @@
+ALTER TABLE {{.Prefix}}outbox_message ADD COLUMN parent INTEGER;
+CREATE INDEX IF NOT EXISTS {{.Prefix}}outbox_message_parent ON {{.Prefix}}outbox_message (parent) WHERE parent IS NOT NULL;
