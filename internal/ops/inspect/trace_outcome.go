@@ -39,7 +39,32 @@ type Outcome struct {
 	ended time.Time
 }
 
-func (j *Journey) operation() operation { return operation{j.BizID, j.BizType, j.ExecuteTime} }
+// Sending says in words whether the message was sent.
+func (j Journey) Sending() string {
+	switch j.State {
+	case "":
+		return "no sent log that was read has it"
+	case Sent:
+		return "sent"
+	case Discarded:
+		return "not sent, but discarded by " + j.Actor.String()
+	default:
+		return string(j.State) + ", " + j.State.Meaning()
+	}
+}
+
+// Remark is what follows the state, if anything.
+func (o Outcome) Remark() (remark string) {
+	if o.Actor != "" {
+		remark = " by " + o.Actor.String()
+	}
+	if o.Note != "" {
+		remark += " (" + o.Note + ")"
+	}
+	return remark
+}
+
+func (j Journey) operation() operation { return operation{j.BizID, j.BizType, j.ExecuteTime} }
 
 // journeys has one for each operation and topic, in the order in which they began.
 func (t *tracer) journeys(s story) []Journey {

@@ -335,13 +335,13 @@ func (r *reader) report() Database {
 	return d
 }
 
-// ClockNote is a sentence about the database's clock, or "" if that is right.
-func (d Database) ClockNote() string {
+// Notes is the gaps, and a sentence about the database's clock if that differs.
+func (d Database) Notes() []string {
 	gap, side := time.Duration(d.ClockAheadSeconds*float64(time.Second)).Round(time.Millisecond), "ahead of"
 	if gap == 0 {
-		return ""
+		return d.Gaps
 	} else if gap < 0 {
 		side = "behind"
 	}
-	return fmt.Sprintf("Its clock is %s %s the first database's. The timeline makes up for that.", gap.Abs(), side)
+	return append(slices.Clip(d.Gaps), fmt.Sprintf("Its clock is %s %s the first database's. The timeline makes up for that.", gap.Abs(), side))
 }
