@@ -117,7 +117,9 @@ func TraceAcross(ctx context.Context, sources []Source, bizID string, opts Trace
 	events := t.events()
 	for _, e := range events {
 		if !e.step && e.Depth == 0 {
-			trace.Events = append(trace.Events, *e)
+			row := *e
+			row.BizID = "" // the trace has it
+			trace.Events = append(trace.Events, row)
 		}
 	}
 	slices.SortStableFunc(trace.Events, func(a, b Event) int { return a.Time.Compare(b.Time) })
