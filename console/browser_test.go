@@ -38,6 +38,13 @@ func TestInChromium(t *testing.T) {
 	t.Run("text", func(t *testing.T) { testTextStaysText(t, browser) })
 	t.Run("discard", func(t *testing.T) { testDiscard(t, browser) })
 	t.Run("other site", func(t *testing.T) { testOtherSite(t, browser) })
+	t.Run("refresh", func(t *testing.T) { testRefreshSparesTheSearch(t, browser) })
+	t.Run("night/postgres", func(t *testing.T) {
+		testANight(t, browser, testdb.New(t, testdb.Postgres), testenv.URL(t, testenv.Kafka))
+	})
+	t.Run("night/mysql", func(t *testing.T) {
+		testANight(t, browser, testdb.New(t, testdb.MySQL), testenv.URL(t, testenv.RabbitMQ))
+	})
 	for _, c := range []struct {
 		name, db string
 		service  testenv.Service
@@ -154,7 +161,7 @@ func testFindAndReplay(t *testing.T, browser *rod.Browser, db *testdb.DB, broker
 	testdb.Await(t, "one order is applied, and one parked", settled(1, 1))
 
 	p := newTab(t, browser, s.url)
-	assert.Equal(t, []string{"1"}, p.texts("#dead"))
+	assert.Equal(t, []string{"1"}, p.texts(".pile-dead b"))
 	p.search("A-2")
 	assert.Equal(t, []string{"dead"}, p.texts(".timeline .badge"))
 	p.click("Open d")

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/doctor"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/store"
@@ -39,6 +40,9 @@ type Config struct {
 	// Others are the databases of further services, by the label that the pages show.
 	// The overview and traces cover them too. The console only reads them.
 	Others map[string]*store.Store
+	// MaxLag is how long a message may wait, for the relay or for a consumer, before the
+	// overview calls that a problem. The default is 2 minutes.
+	MaxLag time.Duration
 	// QueryTimeout bounds the database work of one request. The default is 10 seconds.
 	QueryTimeout time.Duration
 }
@@ -54,6 +58,7 @@ type Console struct {
 	logger  *slog.Logger
 	origins http.CrossOriginProtection
 	history history
+	slow    slowFindings
 	// turns keeps a crowd of readers from taking the handlers' connections.
 	turns *semaphore.Weighted
 }
@@ -74,6 +79,9 @@ func New(st *store.Store, cfg Config) (*Console, error) {
 	if cfg.QueryTimeout < 0 {
 		return nil, fmt.Errorf("console: QueryTimeout is %s, and must not be negative", cfg.QueryTimeout)
 	}
+	if cfg.MaxLag < 0 {
+		return nil, fmt.Errorf("console: MaxLag is %s, and must not be negative", cfg.MaxLag)
+	}
 	if cfg.Authorize == nil {
 		return nil, errNoChoice
 	}
@@ -84,6 +92,7 @@ func New(st *store.Store, cfg Config) (*Console, error) {
 		}
 		others = append(others, otherDatabase{label, engine.Of(cfg.Others[label])})
 	}
+	cfg.MaxLag = cmp.Or(cfg.MaxLag, doctor.DefaultMaxLag)
 	cfg.QueryTimeout = cmp.Or(cfg.QueryTimeout, 10*time.Second)
 	e := engine.Of(st)
 	return &Console{

@@ -2,14 +2,18 @@ package console
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/backoff"
 )
 
-// Run measures the outbox and the throughput for the charts until ctx ends, and
-// then returns nil. A round that fails is logged, and leaves a gap.
+// Run measures the outbox and the throughput for the charts, and repeats the verdict's
+// slow checks, until ctx ends. Then it returns nil. A round that fails is logged, and leaves a gap.
 func (c *Console) Run(ctx context.Context) error {
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	checking.Go(func() { c.renewSlowFindings(ctx) })
 	for failing := false; ; {
 		start := time.Now()
 		err := c.query(ctx, c.measure)

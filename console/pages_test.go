@@ -28,8 +28,13 @@ func TestNew(t *testing.T) {
 	t.Parallel()
 	_, err := console.New(nil, console.Config{})
 	assert.ErrorContains(t, err, "store is nil")
-	_, err = console.New(testdb.New(t, testdb.SQLite).Store(store.Config{}), console.Config{QueryTimeout: -1})
+	st := testdb.New(t, testdb.SQLite).Store(store.Config{})
+	_, err = console.New(st, console.Config{QueryTimeout: -1})
 	assert.ErrorContains(t, err, "QueryTimeout")
+	_, err = console.New(st, console.Config{})
+	assert.ErrorContains(t, err, "set Authorize: console.AlreadyAuthorized")
+	_, err = console.New(st, console.Config{Authorize: console.AlreadyAuthorized, Others: map[string]*store.Store{"billing": nil}})
+	assert.ErrorContains(t, err, `Others["billing"]`)
 }
 
 func TestOverview(t *testing.T) {
@@ -51,13 +56,12 @@ func TestOverview(t *testing.T) {
 		testdb.Await(t, "the time before the start is charted", func() bool { return strings.Contains(s.get("").body, ": 0.3 applied/s<") })
 
 		r := s.get("")
-		assert.Equal(t, []string{"2", "0", "1", "0", "3"}, r.all(`<dd id="\w+">(?:<a [^>]+>)?(\d+)<`))
-		assert.Regexp(t, `id="lag">1h[23]\dm`, r.body)
+		assert.Equal(t, []string{"1", "1", "1", "2", "1"}, r.all(`<b>(\d+)</b>`), "each consumer's letters, then the topic's pending and parked rows")
+		assert.Regexp(t, `class="late">1.h.[23]\d.min`, r.body)
 		assert.Regexp(t, `: 5,\d\d\d s</title>`, r.body)
 		assert.Contains(t, r.body, ": 2 pending</title>")
 		assert.Contains(t, r.body, "the broker is down")
 		assert.Empty(t, r.header.Get("Refresh"))
-		assert.Equal(t, "10", s.get("?live").header.Get("Refresh"))
 	})
 }
 
@@ -206,9 +210,9 @@ func TestPagesOutliveTheDatabase(t *testing.T) {
 		proxy.Cut()
 		r := s.do(http.MethodGet, "", "")
 		assert.Equal(t, http.StatusServiceUnavailable, r.status)
-		assert.Contains(t, r.body, "The store cannot be read")
+		assert.Contains(t, r.body, "The database cannot be read")
 		assert.Contains(t, r.body, "<rect")
-		assert.NotContains(t, r.body, `id="pending"`, "no figure is better than a false 0")
+		assert.NotContains(t, r.body, "<table", "no figure is better than a false 0")
 
 		proxy.Restore()
 		testdb.Await(t, "the list is back", func() bool { return slices.Equal(s.do(http.MethodGet, "dead", "").refs(), []string{"d1"}) })
@@ -225,8 +229,7 @@ func TestWaitingMessagesAndLeases(t *testing.T) {
 	s.Leased(m, time.Hour)
 
 	overview, trace := s.get(""), s.get("trace?id=A-2")
-	assert.Equal(t, []string{"2"}, overview.all(`id="waiting">(\d+)<`))
-	assert.Regexp(t, "2 waiting, 1 of them behind another.*1 lease held", overview.body)
+	assert.Regexp(t, "<b>2</b>.*1 behind another", overview.body)
 	assert.ElementsMatch(t, []string{"behind", "leased"}, trace.all(`class="badge ([\w-]+)"`))
 	assert.Equal(t, []string{awkwardShown}, trace.all(`behind bizId</dt><dd><code>(.*?)</code>`))
 	assert.NotContains(t, trace.body, `name="ref"`, "a waiting message cannot be replayed")

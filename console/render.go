@@ -26,6 +26,9 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"number":    display.Number,
 	"count":     display.Count,
 	"brief":     brief,
+	"span":      shortSpan,
+	"amount":    shortAmount,
+	"shown":     func(t display.Text) string { return shown(string(t)) },
 	"traceLink": traceLink,
 }).ParseFS(assets, "assets/*.html"))
 
@@ -42,7 +45,11 @@ type page struct {
 	Search       string
 	Notice       string
 	AllowChanges bool
-	Body         any
+	// Root leads up to the pages from an unknown address that is deeper than they are.
+	Root string
+	// Framed leaves out the header, which the page around the frame has.
+	Framed bool
+	Body   any
 }
 
 func (c *Console) render(w http.ResponseWriter, status int, p page) error {
@@ -99,7 +106,7 @@ func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	} else if r.Context().Err() == nil {
 		c.logger.Warn("a console request failed", "path", r.URL.Path, "error", err)
 	}
-	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Body: display.Text(err.Error())}); err != nil {
+	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Root: rootOf(r), Body: display.Text(err.Error())}); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }

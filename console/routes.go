@@ -22,6 +22,8 @@ var routes = map[string]route{
 	"dead":      {http.MethodGet, (*Console).dead},
 	"message":   {http.MethodGet, (*Console).message},
 	"payload":   {http.MethodGet, (*Console).payload},
+	"pause":     {http.MethodPost, (*Console).pause},
+	"resume":    {http.MethodPost, (*Console).resume},
 	"style.css": {http.MethodGet, (*Console).style},
 	"replay":    {http.MethodPost, (*Console).replay},
 	"discard":   {http.MethodPost, (*Console).discard},
@@ -30,10 +32,12 @@ var routes = map[string]route{
 // maxRequestBytes bounds a query string, and a form.
 const maxRequestBytes = 16 << 10
 
+// policy allows no script. The pages have none, so none that a message might bring can run.
+const policy = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'"
+
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
-	// The pages have no script, so none that a message might bring can run.
-	h.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
+	h.Set("Content-Security-Policy", policy+"; frame-ancestors 'none'")
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 	// Under no-referrer a browser would send our own forms with "Origin: null".
@@ -54,7 +58,7 @@ func (c *Console) dispatch(w http.ResponseWriter, r *http.Request) error {
 	route, ok := routes[name]
 	switch {
 	case !ok:
-		return refuse(http.StatusNotFound, "There is no such page. A console under a path needs http.StripPrefix.")
+		return c.noSuchPage(w, r, name)
 	case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
 		w.Header().Set("Allow", route.method)
 		return refuse(http.StatusMethodNotAllowed, "This address takes only "+route.method+".")
@@ -75,6 +79,25 @@ func (c *Console) dispatch(w http.ResponseWriter, r *http.Request) error {
 		return badRequest(err)
 	}
 	return route.serve(c, w, r, query)
+}
+
+// noSuchPage sends an address like dead/ on to its page, and refuses any other.
+func (c *Console) noSuchPage(w http.ResponseWriter, r *http.Request, name string) error {
+	if bare := strings.TrimRight(name, "/"); r.Method == http.MethodGet && pages[bare] {
+		to := url.URL{Path: rootOf(r) + bare, RawQuery: r.URL.RawQuery}
+		redirect(w, to.String())
+		return nil
+	}
+	c.logger.DebugContext(r.Context(), "the console has no such page; under a path it needs http.StripPrefix", "path", r.URL.Path)
+	return refuse(http.StatusNotFound, "There is no page at this address.")
+}
+
+// pages are the routes whose address a person might type.
+var pages = map[string]bool{"dead": true, "waiting": true, "trace": true}
+
+// rootOf is the relative way from a request's address up to the console's pages.
+func rootOf(r *http.Request) string {
+	return strings.Repeat("../", strings.Count(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/"))
 }
 
 // redirect keeps the address relative, which [http.Redirect] does not.

@@ -42,6 +42,7 @@ with any user name, or send it as a bearer token.`,
 	f.StringArrayVar(&o.consumerDBs, "consumer-db", nil, "also show the consumers in the database at `URL`; repeat it for more")
 	f.StringArrayVar(&o.hosts, "allow-host", nil, "also answer to the host `NAME`; repeat it for more")
 	f.StringVar(&o.tokenFile, "token-file", "", "the `FILE` that holds the token ("+tokenVariable+")")
+	f.Var((*span)(&o.cfg.MaxLag), "max-lag", "how long a message may wait before that is a problem (default 2m)")
 	f.Var((*span)(&o.cfg.QueryTimeout), "query-timeout", "how long one page's queries may take (default 10s)")
 	_ = cmd.MarkFlagFilename("token-file")
 	return cmd
@@ -64,7 +65,7 @@ func (a *app) console(ctx context.Context, o consoleFlags) error {
 	if err != nil {
 		return err
 	}
-	if o.cfg.Others, err = a.consoleOthers(ctx, o.consumerDBs); err != nil {
+	if o.cfg.Others, err = a.openOthers(ctx, o.consumerDBs); err != nil {
 		return err
 	}
 	o.cfg.Authorize = g.authorize

@@ -12,8 +12,8 @@ import (
 	"github.com/oncemill/oncemill/store"
 )
 
-// consoleOthers opens the databases of --consumer-db for reading, each under its name.
-func (a *app) consoleOthers(ctx context.Context, urls []string) (map[string]*store.Store, error) {
+// openOthers opens the databases of --consumer-db for reading, each under its name.
+func (a *app) openOthers(ctx context.Context, urls []string) (map[string]*store.Store, error) {
 	others := map[string]*store.Store{}
 	for i, rawURL := range urls {
 		if rawURL == a.settings.DatabaseURL || slices.Contains(urls[:i], rawURL) {

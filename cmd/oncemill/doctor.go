@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/broker/driver"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/doctor"
 )
@@ -16,18 +19,20 @@ import (
 type doctorFlags struct {
 	table, idColumn string
 	maxLag, timeout span
+	consumerDBs     []string
 }
 
 func (a *app) doctorCommand() *cobra.Command {
-	o := doctorFlags{maxLag: span(2 * time.Minute), timeout: span(time.Minute)}
+	o := doctorFlags{maxLag: span(doctor.DefaultMaxLag), timeout: span(time.Minute)}
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Look for what could lose, double or stall a message",
 		Long: `Check the database, the broker, the schema, the unique keys, the collation, the
 table engine, the server's settings, the user's rights, long transactions, the
-outbox, the consumers, their waiting messages and leases, and crash loops. On Kafka
-it also checks each topic's replicas. It only reads, and each finding says how to
-fix it. It exits with 5 if any check fails.
+outbox, the last reconciliations, the consumers, whether sent messages reach them,
+their waiting messages and leases, and crash loops. On Kafka it also checks each
+topic's replicas. It only reads, and each finding says how to fix it. It exits
+with 5 if any check fails.
 
 With --table it explains what a hand-made idempotency table can lose.`,
 		Example: `  oncemill doctor --config oncemill.yaml
@@ -38,7 +43,8 @@ With --table it explains what a hand-made idempotency table can lose.`,
 	f := cmd.Flags()
 	f.StringVar(&o.table, "table", "", "examine the hand-made table `NAME` instead of oncemill's own")
 	f.StringVar(&o.idColumn, "id-column", "", "with --table, the `COLUMN` of ids (default biz_id)")
-	f.Var(&o.maxLag, "max-lag", "how long a due outbox row or waiting message may wait")
+	f.Var(&o.maxLag, "max-lag", "how long a message may wait, for the relay or for a consumer")
+	f.StringArrayVar(&o.consumerDBs, "consumer-db", nil, "also check the database at `URL`, and its consumers against this one's sent log; repeat it for more")
 	f.Var(&o.timeout, "timeout", "how long the database's checks may take, and the broker's")
 	return cmd
 }
@@ -60,6 +66,9 @@ func (a *app) doctor(ctx context.Context, o doctorFlags) error {
 	err := a.print(report, func(w io.Writer) {
 		const indent = "                    "
 		for _, f := range report.Findings {
+			if f.Database != "" {
+				f.Detail = "in " + f.Database + ": " + f.Detail
+			}
 			fmt.Fprintf(w, "%-4s  %-12s  %s\n", f.Level, f.Check, hanging(f.Detail, indent))
 			if f.Fix != "" {
 				fmt.Fprintf(w, "%sfix: %s\n", indent, hanging(f.Fix, indent))
@@ -88,9 +97,18 @@ func (a *app) checkDatabase(ctx context.Context, o doctorFlags, report *doctor.R
 	}
 	if o.table != "" {
 		report.ExistingTable(limited, target, o.table, o.idColumn)
-	} else {
-		report.Store(limited, target)
+		return nil
 	}
+	others, err := a.openOthers(limited, o.consumerDBs)
+	if exitCode(ctx, err) == exitUsage {
+		return err
+	} else if err != nil {
+		report.Add(doctor.Fail, "database", err.Error(), "see that the server is up, and check the URL's address, user, password and database")
+	}
+	for _, label := range slices.Sorted(maps.Keys(others)) {
+		target.Others = append(target.Others, doctor.Source{Label: label, Engine: engine.Of(others[label])})
+	}
+	report.Store(limited, target)
 	return nil
 }
 

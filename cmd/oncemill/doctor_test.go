@@ -34,7 +34,7 @@ func TestDoctorFindsEachFault(t *testing.T) {
 		assert.Regexp(t, "fail schema: .* => run oncemill migrate", findings(c, exitUnhealthy))
 		st := db.Store(store.Config{})
 		insertRow(db, "orders", "A", "{}", "")
-		assert.Regexp(t, "^(ok .*\n){10}warn broker: not checked.*\n$", findings(c, exitOK, "--max-lag", "1d"))
+		assert.Regexp(t, "^(ok .*\n){12}warn broker: not checked.*\n$", findings(c, exitOK, "--max-lag", "1d"))
 		assert.Contains(t, findings(c, exitUnhealthy, "-c", writeFile(t, "database: {shards: 4}")), "the configuration says 4 shards")
 
 		backdate(db, "outbox_message")

@@ -79,7 +79,7 @@ func TestFailedMessageIsTracedReplayedAndAppliedOnce(t *testing.T) {
 			}
 			c := cli{t: t, always: []string{"--config", writeFile(t, "database:\n  url: "+db.URL+"\nbroker:\n  url: "+url+"\n")}}
 			c.ok("migrate")
-			assert.Regexp(t, "^(ok .*\n){11}$", c.ok("doctor"))
+			assert.Regexp(t, "^(ok .*\n){13}$", c.ok("doctor"))
 
 			broker, group := openBroker(t, url), testenv.Name("stock")
 			topic := adaptertest.Topic(t, broker, group)

@@ -41,6 +41,8 @@ type Set struct {
 
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
+	// Health is rendered when it is first asked for, since most programs never do.
+	Health func() *Health
 
 	db  *database.DB
 	now string
@@ -57,6 +59,8 @@ func New(db *database.DB) *Set {
 		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
+		Health: sync.OnceValue(func() *Health { return newHealth(db) }),
+
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 		agenda: sync.OnceValue(func() string { return renderer(db, "")(outboxStates.Replace(readAgenda)) }),
 	}

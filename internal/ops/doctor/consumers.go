@@ -3,10 +3,9 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/oncemill/oncemill/internal/database/dialect"
-	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/tables"
 )
@@ -23,94 +22,147 @@ const (
 	// forgottenLease ends the warning, since nothing else would for a message that a person has discarded.
 	forgottenLease = 7 * 24 * time.Hour
 	maxAbandoned   = 1000
+	// forgottenConsumer ends the warning for a handler that was deleted, which leaves no other sign.
+	forgottenConsumer = 7 * 24 * time.Hour
 )
 
-// consumerChecks looks at what keeps consumers from applying their messages.
-type consumerChecks struct {
-	*Report
-	tables *tables.Set
-	maxLag time.Duration
-	// known is the consumers by name, or nil if they could not be read.
-	known map[string]tables.Consumer
+// State is what a consumer is doing, in the words that a person sees.
+type State string
+
+// The states.
+const (
+	StateRunning State = "running"
+	StatePaused  State = "paused"
+	StateSlowed  State = "slowed"
+	StateNotSeen State = "not seen lately"
+	// StateIdle is for a silent consumer that gives a sign of life only when it gets a message.
+	StateIdle    State = "idle"
+	StateMerging State = "merging"
+	// StateRetired is for one that was merged into another, dropped by a build, or last seen a week ago.
+	StateRetired State = "retired"
+)
+
+// StateOf judges a row of Consumers.
+func (v *Vitals) StateOf(c tables.Consumer) State {
+	switch {
+	case c.InMerge():
+		return StateMerging
+	case c.MergedInto != "", !c.Alive() && (c.DroppedIn != 0 || v.Age(LastSeen(c)) > forgottenConsumer):
+		return StateRetired
+	case c.State == tables.ConsumerPaused:
+		return StatePaused
+	case c.Slowed:
+		return StateSlowed
+	case c.Alive():
+		return StateRunning
+	case c.Intake != tables.IntakeFromStart:
+		return StateIdle
+	}
+	return StateNotSeen
 }
 
-// consumerSide takes a surveyed layout, which knows this user's rights.
-func (r *Report) consumerSide(ctx context.Context, db Database, l schema.Layout) {
-	c := &consumerChecks{Report: r, tables: tables.New(db.ForReading(l)), maxLag: db.MaxLag}
-	c.run(ctx, l, "consumers", c.registry, l.Consumers())
-	c.run(ctx, l, "waiting", c.waiting, l.Waiting(), l.DeadLetters())
-	c.run(ctx, l, "crashes", c.crashes, l.Runs())
-	c.run(ctx, l, "leases", c.leases, l.Leases(), l.Waiting(), l.DeadLetters())
+// LastSeen is a consumer's last sign of life.
+func LastSeen(c tables.Consumer) time.Time { return later(c.AliveAt, c.CreatedAt) }
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }
 
-// finder adds its findings under check, or returns what to say of having found none.
-type finder func(ctx context.Context, check string) (sound string, err error)
-
-func (c *consumerChecks) run(ctx context.Context, l schema.Layout, check string, find finder, reads ...string) {
-	for _, table := range reads {
-		if !l.MayRead(table) {
-			c.Add(Warn, check, "not checked, because this user may not read "+dialect.Unqualified(table), "run GRANT SELECT ON "+table+" TO the user")
-			return
-		}
+func (v *Vitals) consumer(name string) (tables.Consumer, bool) {
+	i := slices.IndexFunc(v.Consumers.Value, func(c tables.Consumer) bool { return c.Name == name })
+	if i < 0 {
+		return tables.Consumer{}, false
 	}
-	before := len(c.Findings)
-	if sound, err := find(ctx, check); err != nil {
-		c.unfinished(check, err)
-	} else if len(c.Findings) == before {
-		c.Add(OK, check, sound, "")
-	}
+	return v.Consumers.Value[i], true
 }
 
-func (c *consumerChecks) registry(ctx context.Context, check string) (string, error) {
-	consumers, err := c.tables.Consumers.All(ctx, nil)
-	if err != nil {
-		return "", err
-	}
-	c.known = map[string]tables.Consumer{}
-	for _, consumer := range consumers {
-		c.known[consumer.Name] = consumer
+func (c *checks) registry(ctx context.Context) (string, error) {
+	for _, consumer := range c.Consumers.Value {
 		name := display.Text(consumer.Name)
-		switch {
-		case consumer.State == tables.ConsumerPaused:
-			c.Add(Warn, check, fmt.Sprintf("%s is paused, so its backlog grows at the broker, which may expire it", name),
-				fmt.Sprintf("run oncemill consumers resume %s", name))
-		case consumer.InMerge():
+		switch c.StateOf(consumer) {
+		case StatePaused:
+			c.paused(ctx, name)
+		case StateMerging:
 			into := display.Text(consumer.MergedInto)
-			c.Add(Fail, check, fmt.Sprintf("the merge of %s into %s is unfinished, so only some of its records and messages have moved", name, into),
+			c.add(Finding{Level: Fail, Kind: HalfMerged, Consumer: name},
+				fmt.Sprintf("the merge of %s into %s is unfinished, so only some of its records and messages have moved", name, into),
 				fmt.Sprintf("wait for the merge, or if it was interrupted, run oncemill consumers merge %s %s again", name, into))
-		case consumer.Slowed:
-			c.Add(Fail, check, fmt.Sprintf("%s fails on every message, and has slowed to probes", name),
+		case StateSlowed:
+			c.add(Finding{Level: Fail, Kind: Slowed, Consumer: name, Since: consumer.AppliedAt},
+				fmt.Sprintf("%s fails on every message, and has slowed to probes", name),
 				"its log and oncemill waiting list name the cause: mend what it depends on, or if it has met a run of bad messages, "+
 					"let it work through them; it resumes by itself")
+		case StateNotSeen:
+			// A shorter silence may be a restart.
+			if seen := LastSeen(consumer); c.IsLate(seen) && !c.unreached[consumer.Name] {
+				c.add(Finding{Level: Warn, Kind: NotSeen, Consumer: name, Since: seen},
+					fmt.Sprintf("no process has run %s for %s", name, c.age(seen)), startConsumer(consumer)+"; if it was removed on purpose, this warning ends a week after its last run")
+			}
+		case StateRunning, StateIdle, StateRetired:
 		}
 	}
-	return "none is paused, slowed or half merged", nil
+	return "none is paused, slowed, absent or half merged", c.Consumers.Err
 }
 
-func (c *consumerChecks) waiting(ctx context.Context, check string) (string, error) {
-	backlogs, err := c.tables.WaitingReport.Backlogs(ctx)
-	var total int64
-	for _, b := range backlogs {
-		total += b.Messages
-		name, count := display.Text(b.Consumer), display.Count(b.Messages, "waiting message")
-		if consumer := c.known[b.Consumer]; b.Overdue > c.maxLag && consumer.State != tables.ConsumerPaused && !consumer.Slowed {
-			cause, fix := c.whyOverdue(b.Consumer)
-			c.Add(Fail, check, fmt.Sprintf("%s has %s, and one has been due for %s%s", name, count, b.Overdue.Round(time.Second), cause), fix)
-		} else if b.OldestAge > longWait {
-			c.Add(Warn, check, fmt.Sprintf("%s has %s, the oldest for %s", name, count, b.OldestAge.Round(time.Second)),
+func startConsumer(c tables.Consumer) string {
+	if c.Service == "" {
+		return "start its service"
+	}
+	return "start the service " + display.Text(c.Service).String()
+}
+
+func (c *checks) paused(ctx context.Context, name display.Text) {
+	f, by := Finding{Level: Warn, Kind: Paused, Consumer: name}, ""
+	if c.may(c.tables.Layout().History()) == nil {
+		// The pause is reported even if the history cannot say whose it is.
+		if at, actor, err := c.tables.Health().PausedBy(ctx, string(name)); err == nil {
+			if f.Since = at; actor != "" {
+				by = "; it was paused by " + display.Text(actor).Summary(100)
+			}
+		}
+	}
+	c.add(f, fmt.Sprintf("%s is paused, so its backlog grows at the broker, which may expire it%s", name, by), fmt.Sprintf("run oncemill consumers resume %s", name))
+}
+
+func (c *checks) letters(context.Context) (string, error) {
+	for _, l := range c.Letters.Value {
+		name := display.Text(l.Consumer)
+		c.add(Finding{Level: Warn, Kind: DeadLetters, Consumer: name, Since: l.First},
+			fmt.Sprintf("%s of %s, the newest parked %s ago", count(l.Amount, "dead letter"), name, c.age(l.Last)),
+			fmt.Sprintf("run oncemill dead list --consumer %s, mend the cause, then replay", name))
+	}
+	return "none", c.Letters.Err
+}
+
+func (c *checks) waiting(context.Context) (string, error) {
+	var total tables.Amount
+	for _, w := range c.Waiting.Value {
+		total = total.Plus(w.Messages)
+		name, messages := display.Text(w.Consumer), count(w.Messages, "waiting message")
+		if consumer, _ := c.consumer(w.Consumer); c.IsLate(w.FirstDue) && consumer.State != tables.ConsumerPaused && !consumer.Slowed {
+			cause, fix := c.whyOverdue(w.Consumer)
+			c.add(Finding{Level: Fail, Kind: Overdue, Consumer: name, Since: w.FirstDue},
+				fmt.Sprintf("%s has %s, and one has been due for %s%s", name, messages, c.age(w.FirstDue), cause), fix)
+		} else if c.Age(w.Since) > longWait {
+			c.add(Finding{Level: Warn, Kind: LongWait, Consumer: name, Since: w.Since},
+				fmt.Sprintf("%s has %s, the oldest for %s", name, messages, c.age(w.Since)),
 				fmt.Sprintf("run oncemill waiting list --consumer %s, then mend the cause, or park the message so that its key moves on", name))
 		}
-		if b.HeldKeys > 0 {
-			c.Add(Warn, check, fmt.Sprintf("%s has %s held behind dead letters, the first behind %s", name, display.Count(b.HeldKeys, "key"), b.FirstHolder),
-				fmt.Sprintf("run oncemill dead show %s, then replay or discard each such letter", b.FirstHolder))
+		if w.HeldKeys.N > 0 {
+			c.add(Finding{Level: Warn, Kind: HeldKeys, Consumer: name, Since: w.HeldSince},
+				fmt.Sprintf("%s has %s held behind dead letters, the first behind %s", name, count(w.HeldKeys, "key"), w.FirstHolder),
+				fmt.Sprintf("run oncemill dead show %s, then replay or discard each such letter", w.FirstHolder))
 		}
 	}
-	return display.Count(total, "waiting message"), err
+	return count(total, "waiting message"), c.Waiting.Err
 }
 
-func (c *consumerChecks) whyOverdue(name string) (cause, fix string) {
-	switch consumer, registered := c.known[name]; {
-	case c.known == nil:
+func (c *checks) whyOverdue(name string) (cause, fix string) {
+	switch consumer, registered := c.consumer(name); {
+	case c.Consumers.Err != nil:
 		return "", "see that the consumer is running, and read its log"
 	case registered && !consumer.TakesWaiting():
 		return ", because its handler has no way to take them", "add the guard with guard.Install(router)"
@@ -122,7 +174,10 @@ func (c *consumerChecks) whyOverdue(name string) (cause, fix string) {
 	}
 }
 
-func (c *consumerChecks) crashes(ctx context.Context, check string) (string, error) {
+func (c *checks) crashes(ctx context.Context) (string, error) {
+	if err := c.may(c.tables.Layout().Runs()); err != nil {
+		return "", err
+	}
 	services, err := c.tables.Runs.Deaths(ctx, deadRun)
 	for _, d := range services {
 		if d.Runs < crashLoop {
@@ -132,20 +187,29 @@ func (c *consumerChecks) crashes(ctx context.Context, check string) (string, err
 		if d.Noted > 0 {
 			fix = "keep restarting the service: it now runs messages one at a time, and parks the one that ends it with the reason crashed"
 		}
-		c.Add(Warn, check, fmt.Sprintf("%s ended uncleanly soon after its start %s in the last hour", display.Text(d.Service), display.Count(d.Runs, "time")), fix)
+		c.add(Finding{Level: Warn, Kind: CrashLoop},
+			fmt.Sprintf("%s ended uncleanly soon after its start %s in the last hour", display.Text(d.Service), display.Count(d.Runs, "time")), fix)
 	}
 	return "no service keeps ending soon after its start", err
 }
 
-func (c *consumerChecks) leases(ctx context.Context, check string) (string, error) {
+// leases reads the whole table of leases.
+func (r *Report) leases(ctx context.Context, s Source) {
+	c := &checks{Vitals: &Vitals{Source: s, tables: s.Engine.Tables()}, report: r}
+	c.run(ctx, "leases", c.abandoned)
+}
+
+func (c *checks) abandoned(ctx context.Context) (string, error) {
+	l := c.tables.Layout()
+	if err := c.may(l.Leases(), l.Waiting(), l.DeadLetters()); err != nil {
+		return "", err
+	}
 	keys, err := c.tables.LeaseReport.Abandoned(ctx, abandonedLease, forgottenLease, maxAbandoned)
 	if err == nil && len(keys) > 0 {
-		count := display.Count(int64(len(keys)), "lease")
-		if len(keys) == maxAbandoned {
-			count = "at least " + count
-		}
-		c.Add(Warn, check, fmt.Sprintf("%s taken and never finished, with no waiting message or dead letter left; the latest is that of %s for %s",
-			count, display.Text(keys[0].Consumer), display.Text(keys[0].BizID)),
+		name := display.Text(keys[0].Consumer)
+		c.add(Finding{Level: Warn, Kind: AbandonedLeases, Consumer: name, BizID: display.Text(keys[0].BizID)},
+			fmt.Sprintf("%s taken and never finished, with no waiting message or dead letter left; the latest is that of %s for %s",
+				count(tables.Amount{N: int64(len(keys)), AtLeast: len(keys) == maxAbandoned}, "lease"), name, display.Text(keys[0].BizID)),
 			"ask the outside system whether the effect happened; if it did not, see that the consumer runs, or publish the message again under its bizId")
 	}
 	return "none was left unfinished", err

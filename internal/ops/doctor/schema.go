@@ -6,9 +6,7 @@ import (
 	"strings"
 
 	"github.com/oncemill/oncemill/internal/database/schema"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
-	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
 
 // schema reports whether there are tables of this version to look into.
@@ -74,37 +72,5 @@ func (r *Report) tables(ctx context.Context, db Database, layout schema.Layout) 
 	}
 	for fault := range strings.SplitSeq(err.Error(), "\n") {
 		r.addFault(Fail, "tables", fault)
-	}
-}
-
-func (r *Report) backlog(ctx context.Context, db Database, layout schema.Layout) {
-	view := inspect.Of(engine.ReadOnly(db.ForReading(layout)))
-	b, err := view.Backlog(ctx)
-	var cause display.Text
-	if err == nil {
-		cause, err = view.PublishError(ctx)
-	}
-	state := display.Count(b.Pending, "pending row")
-	stalled := fmt.Sprintf("stalled: %s, the oldest for %s", state, b.Lag())
-	switch {
-	case err != nil:
-		r.unfinished("outbox", err)
-		return
-	case b.Lag() <= db.MaxLag:
-		r.Add(OK, "outbox", state, "")
-	case cause != "":
-		r.Add(Fail, "outbox", stalled+"; publishing failed with: "+cause.Summary(300), "mend the broker or the topic; the relay then goes on by itself")
-	case b.Parked > 0:
-		r.Add(Fail, "outbox", stalled, "replay or discard the parked rows, which hold up their keys, and see that a relay is running")
-	default:
-		r.Add(Fail, "outbox", stalled, "start a relay, such as oncemill relay; if one runs, read its log or add another")
-	}
-	if b.Parked > 0 {
-		r.Add(Warn, "outbox", display.Count(b.Parked, "parked row"), "run oncemill dead list --source outbox, then replay or discard each")
-	}
-	if b.DeadLetters > 0 {
-		r.Add(Warn, "dead letters", display.Count(b.DeadLetters, "dead letter"), "run oncemill dead list, mend the cause, then replay")
-	} else {
-		r.Add(OK, "dead letters", "none", "")
 	}
 }

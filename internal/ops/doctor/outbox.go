@@ -1,0 +1,156 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/tables"
+)
+
+const (
+	// relayQuiet is the longest that a relay with work to do goes without sending or trying.
+	relayQuiet = time.Minute
+	// maxNamed is how many topics a finding lists.
+	maxNamed = 5
+)
+
+func (c *checks) outbox(ctx context.Context) (string, error) {
+	var pending tables.Amount
+	var unsent []tables.TopicBacklog
+	for _, b := range c.Outbox.Value {
+		pending = pending.Plus(b.Pending)
+		if c.IsLate(b.PendingSince) {
+			if !c.explainStall(ctx, b) {
+				unsent = append(unsent, b)
+			}
+		} else if b.Error != "" {
+			c.add(Finding{Level: Warn, Kind: BrokerFailing, Topic: display.Text(b.Topic), Since: b.PendingSince},
+				fmt.Sprintf("the relay is retrying rows of %s; publishing failed with: %s", display.Text(b.Topic), display.Text(b.Error).Summary(300)), mendBroker)
+		}
+	}
+	if len(unsent) > 0 {
+		c.noRelay(unsent)
+	}
+	for _, b := range c.Outbox.Value {
+		if topic := display.Text(b.Topic); b.Parked.N > 0 {
+			c.add(Finding{Level: Warn, Kind: ParkedRows, Topic: topic, Since: b.ParkedSince},
+				fmt.Sprintf("%s of %s", count(b.Parked, "parked row"), topic), "run oncemill dead list --source outbox, then replay or discard each")
+		}
+	}
+	return count(pending, "pending row"), c.Outbox.Err
+}
+
+const mendBroker = "mend the broker or the topic; the relay then goes on by itself"
+
+// Route returns a topic's stored route, which is zero if it has none.
+func (v *Vitals) Route(topic string) tables.Route {
+	if i := slices.IndexFunc(v.Routes.Value, func(r tables.Route) bool { return r.Topic == topic }); i >= 0 {
+		return v.Routes.Value[i]
+	}
+	return tables.Route{}
+}
+
+// explainStall reports a topic whose rows are old, if there is a sign that some relay runs.
+// Relays leave no heartbeat, so the signs are a row that was tried lately, and the sent log.
+func (c *checks) explainStall(ctx context.Context, b tables.TopicBacklog) (explained bool) {
+	topic, route := display.Text(b.Topic), c.Route(b.Topic)
+	say := func(kind Kind, cause, fix string) bool {
+		c.add(Finding{Level: Fail, Kind: kind, Topic: topic, Since: b.PendingSince},
+			fmt.Sprintf("stalled: %s of %s, the oldest for %s; %s", count(b.Pending, "pending row"), topic, c.age(b.PendingSince), cause), fix)
+		return true
+	}
+	// Without the log the stall is still reported, with a cause that is less exact.
+	health, log := c.tables.Health(), c.tables.Layout().Sent()
+	lately := func(t time.Time) bool { return !t.IsZero() && c.Age(t) < min(relayQuiet, c.maxLag) }
+	ofTopic := readPart(ctx, c.Vitals, func(ctx context.Context) (tables.Sending, error) { return health.LastSentOf(ctx, b.Topic) }, log).Value
+	ofAny := readPart(ctx, c.Vitals, health.LastSent, log).Value
+	switch {
+	case route.MovingTo != "":
+		return say(Switching, "a switch to the broker "+route.MovingTo+" has paused the topic",
+			"see that every consumer of the topic is running, so that the old broker drains, or interrupt oncemill routes switch")
+	case b.Error != "" && c.Age(b.NextTry) < relayQuiet:
+		return say(BrokerFailing, "publishing failed with: "+display.Text(b.Error).Summary(300), mendBroker)
+	case b.Held == b.Pending.N && slices.ContainsFunc(c.Outbox.Value, func(o tables.TopicBacklog) bool { return o.Parked.N > 0 }):
+		// An ordering key may span topics, so the parked row can be another topic's.
+		return say(BehindParked, "each waits for an earlier row of its ordering key", mendParked)
+	case lately(ofTopic.At):
+		return say(RelayBehind, "a relay is sending the topic, but has not reached that row", "if the lag is falling, let it catch up; otherwise read the relay's log, or add another")
+	case lately(ofAny.At) && route.Broker != "" && route.Broker != ofAny.Broker && b.Held < b.Pending.N:
+		return say(BrokerUnserved, fmt.Sprintf("its route names the broker %s, and no running relay sends to that one, although one sends to %s", route.Broker, ofAny.Broker),
+			fmt.Sprintf("give a relay a broker named %s, or move the topic with oncemill routes switch", route.Broker))
+	case lately(ofAny.At):
+		return say(RelayBehind, "a relay is sending other topics, but not this one", "if another topic has a backlog, let the relay catch up or add another; otherwise read its log")
+	}
+	return false
+}
+
+const mendParked = "replay or discard the parked rows, which hold up their keys, and see that a relay is running"
+
+// noRelay is one finding for all the topics, since they have one cause.
+func (c *checks) noRelay(stalled []tables.TopicBacklog) {
+	slices.SortStableFunc(stalled, func(a, b tables.TopicBacklog) int { return a.PendingSince.Compare(b.PendingSince) })
+	f, fix := Finding{Level: Fail, Kind: NoRelay, Since: stalled[0].PendingSince}, "start a relay, such as oncemill relay; if one runs, read its log or add another"
+	var pending tables.Amount
+	var topics, brokers []string
+	var lastError string
+	for _, b := range stalled {
+		pending, topics = pending.Plus(b.Pending), append(topics, display.Text(b.Topic).String())
+		if broker := c.Route(b.Topic).Broker; broker != "" && !slices.Contains(brokers, broker) {
+			brokers = append(brokers, broker)
+		}
+		if b.Parked.N > 0 {
+			fix = mendParked
+		}
+		if b.Error != "" {
+			lastError = "; its last try failed with: " + display.Text(b.Error).Summary(300)
+		}
+	}
+	if len(stalled) == 1 {
+		f.Topic = display.Text(stalled[0].Topic)
+	}
+	if len(brokers) > 0 {
+		// A relay that has nothing else to send cannot be told from none.
+		fix += "; by the stored routes, it needs a broker named " + strings.Join(brokers, " and one named ")
+	}
+	c.add(f, fmt.Sprintf("stalled: %s of %s, the oldest for %s; no relay is sending%s", count(pending, "pending row"), some(topics), c.age(f.Since), lastError), fix)
+}
+
+// some lists the first few names.
+func some(names []string) string {
+	if len(names) > maxNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	}
+	return strings.Join(names, ", ")
+}
+
+func (c *checks) reconciliations(context.Context) (string, error) {
+	for _, r := range c.Reconciliations.Value {
+		if r.Missing == 0 || c.isRetired(r.Consumer) {
+			continue
+		}
+		topic, consumer := display.Text(r.Topic), display.Text(r.Consumer)
+		c.add(Finding{Level: Fail, Kind: Missing, Topic: topic, Consumer: consumer, Since: r.MissingSince},
+			fmt.Sprintf("%s lacked %s of the %s sent to %s, when it was reconciled %s ago", consumer, display.Number(r.Missing), display.Count(r.Sent, "message"), topic, c.age(r.CheckedAt)),
+			fmt.Sprintf("run oncemill reconcile --topic %s to list them, and add --resend to send them again; a run that finds none missing ends this finding", topic))
+	}
+	if len(c.Reconciliations.Value) == 0 {
+		return "no topic has been reconciled", c.Reconciliations.Err
+	}
+	return "nothing was missing at the last reconciliation", nil
+}
+
+// isRetired reports whether a name is registered somewhere, and is retired wherever it is.
+func (c *checks) isRetired(name string) (retired bool) {
+	for _, v := range c.all {
+		if consumer, ok := v.consumer(name); ok {
+			if retired = v.StateOf(consumer) == StateRetired; !retired {
+				return false
+			}
+		}
+	}
+	return retired
+}
