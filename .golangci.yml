@@ -154,6 +154,7 @@ linters:
             - github.com/oncemill/oncemill/internal/ops/importer
             - github.com/oncemill/oncemill/internal/ops/inspect
             - github.com/oncemill/oncemill/internal/ops/kept
+            - github.com/oncemill/oncemill/internal/ops/reconcile
           deny:
             - { pkg: github.com/oncemill/oncemill/, desc: imports run downward only }
         # It opens a public store from a URL, for programs. Nothing else under internal/ may import one.

@@ -30,6 +30,9 @@ type Broker struct {
 	// failing is set while the last Check has failed.
 	failing atomic.Bool
 
+	// skips has a time.Time for each [2]string{topic, group} that DeclareFrom has started late.
+	skips sync.Map
+
 	reading       groupsByTopic
 	subscriptions *lifetime
 	requests      *lifetime

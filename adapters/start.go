@@ -57,5 +57,17 @@ func (b *Broker) DeclareFrom(ctx context.Context, topic, group string, start Sta
 	if err != nil {
 		return fmt.Errorf("adapters: declare %.255q for %.255q: %w", topic, group, err)
 	}
+	begins := time.Now()
+	if !start.since.IsZero() && start.since.Before(begins) {
+		begins = start.since
+	}
+	b.skips.LoadOrStore([2]string{topic, group}, begins)
 	return nil
+}
+
+// skipsBefore returns the time from which [Broker.DeclareFrom] has started a group, or zero.
+func (b *Broker) skipsBefore(topic, group string) time.Time {
+	stored, _ := b.skips.Load([2]string{topic, group})
+	begins, _ := stored.(time.Time)
+	return begins
 }

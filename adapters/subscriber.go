@@ -41,8 +41,10 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		NackDelay:    cfg.NackDelay,
 		MaxNackDelay: cfg.MaxNackDelay,
 		DrainTimeout: cfg.CloseTimeout,
-		Names:        subscription.Names{Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }},
 		End:          end,
+		Names: subscription.Names{
+			Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }, SkipsBefore: s.broker.skipsBefore(topic, s.group),
+		},
 	})
 	stop, err := s.broker.join(ctx, topic, s.group, win)
 	if err != nil {

@@ -18,12 +18,7 @@ type Extractor func(msg *message.Message) (string, error)
 // DefaultID takes the bizId header, else the JSON payload's top-level bizId
 // field, else either of them in another letter case, such as BizID, else the
 // message's UUID.
-func DefaultID() Extractor {
-	return FirstOf(func(msg *message.Message) (string, error) {
-		found, err := identity.Given(msg)
-		return identity.Report(msg, found), err
-	}, FromUUID())
-}
+func DefaultID() Extractor { return identity.Default }
 
 // FirstOf tries extractors in order until one finds an id or fails.
 func FirstOf(extractors ...Extractor) Extractor {

@@ -94,6 +94,7 @@ func (m *Member) row() tables.Consumer {
 	return tables.Consumer{
 		Name: m.Name, Handler: clip(m.HandlerName), Topic: clip(m.Topic), Group: clip(m.Group),
 		Service: m.registry.cfg.Service, Intake: m.Intake, Build: m.registry.build(),
+		Keying: m.keying(), MarksLast: m.registry.cfg.MarksLast,
 	}
 }
 
@@ -103,6 +104,9 @@ func (m *Member) join(ctx context.Context) error {
 	// back. So of two services that start together, the second is judged against the first.
 	for {
 		own, exists, err := m.judge(ctx, me)
+		if err == nil {
+			me.BeganAt, err = m.beganAt(ctx, own, me)
+		}
 		if err == nil && !exists {
 			own, err = me, r.table.Add(ctx, me)
 		}

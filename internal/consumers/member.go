@@ -22,6 +22,8 @@ type Handler struct {
 	// Topic and Group are empty where they are not known.
 	Topic, Group string
 	Intake       tables.Intake
+	// SkipsBefore is set, by this process's clock, if a new group passes over older messages.
+	SkipsBefore time.Time
 	// RouterConsumers returns the consumer names of all the handlers in the routers that the
 	// guard is installed on. It is nil if this handler's router is not one of them.
 	RouterConsumers func() []string
@@ -42,6 +44,8 @@ type Member struct {
 	// view is nil until the member has joined.
 	view            atomic.Pointer[view]
 	applied, slowed atomic.Bool
+	// rekeyed is set once the table has been told that middleware changes the keys.
+	rekeyed atomic.Bool
 	// toldSlowed belongs to whoever holds the registry's beating lock.
 	toldSlowed bool
 

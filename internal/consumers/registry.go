@@ -5,6 +5,7 @@
 //	registry.go  one guard's view of the consumer table, and its heartbeats
 //	member.go    what a handler asks before, during and after each try
 //	admit.go     whether a handler may run under its name
+//	keying.go    what reconciling must know of a handler
 //	program.go   what tells this program from others
 //	operate.go   pause, resume and assign
 //	merge.go     the merge, and why it is safe beside live traffic
@@ -46,6 +47,9 @@ type Config struct {
 	New []string
 	// Leased is set if the guard keeps leases, and not records.
 	Leased bool
+	// Keying and MarksLast are stored for reconciling: see [tables.Consumer].
+	Keying    tables.Keying
+	MarksLast time.Duration
 	// Build is for tests, which stand in for several executables. The default is this one's checksum.
 	Build int64
 }
@@ -152,6 +156,9 @@ func (r *Registry) beat(ctx context.Context, rows map[string]tables.Consumer) er
 		}
 		if row.MergedInto != "" { // each step of a merge locks this row
 			continue
+		}
+		if keying := m.keying(); ok && keying != tables.KeyedAsSent && row.Keying == tables.KeyedAsSent {
+			errs = append(errs, r.table.SetKeying(ctx, m.Name, keying)) // another process has started since
 		}
 		due, isSlowed := row.AliveFor < renewBelow, m.slowed.Load()
 		if due {

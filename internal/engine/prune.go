@@ -27,6 +27,10 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 		return 0, err
 	}
 	chunk := tables.PruneChunk{Before: now.Add(-age), Limit: pruneChunk, Archive: archive}
+	// First, so that reconciling never takes a record that is gone for a message that was lost.
+	if err := e.tables.Evidence.NotePruning(ctx, chunk.Before); err != nil {
+		return 0, err
+	}
 	var total int64
 	for shard := range e.tables.Records.Shards() {
 		chunk.Shard = shard

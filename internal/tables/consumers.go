@@ -15,7 +15,7 @@ type Consumers struct {
 	sql struct {
 		read, add, describe, assign, drop   string
 		markAlive, markApplied, slow, limit string
-		setState, lock                      string
+		setState, lock, setKeying           string
 	}
 }
 
@@ -45,6 +45,36 @@ const (
 	IntakeFromStart
 )
 
+// Keying says whether a consumer's keys can be looked up from the sent log.
+type Keying int64
+
+// The values are stored.
+const (
+	// KeyedAsSent is for the keys that the producer gave.
+	KeyedAsSent Keying = iota
+	// KeyedByExtractor is for a guard with an ID extractor other than the default.
+	KeyedByExtractor
+	// KeyedByMiddleware is for a guard whose middleware has been seen to change a key.
+	KeyedByMiddleware
+	// KeyedInRedis is for a lease guard whose done marks are not in the database.
+	KeyedInRedis
+)
+
+// Obstacle says why a consumer cannot be reconciled, and is empty if it can.
+func (k Keying) Obstacle() string {
+	switch k {
+	case KeyedAsSent:
+		return ""
+	case KeyedByExtractor:
+		return "its guard has an ID extractor of its own, such as the offset or the UUID, so its keys need not be the producer's"
+	case KeyedByMiddleware:
+		return "middleware before its guard changes the bizId, bizType or executeTime, so its keys are not the producer's"
+	case KeyedInRedis:
+		return "its leases are in Redis, so the database does not show what it has done"
+	}
+	return "it keys messages in a way that this build does not know"
+}
+
 // Consumer is one row. Its times are by the database's clock, and zero for "never".
 type Consumer struct {
 	Name string
@@ -57,6 +87,14 @@ type Consumer struct {
 	// DroppedIn is not 0 if a build has shown that it does without this consumer on
 	// purpose. It is that build, until the consumer starts again.
 	DroppedIn int64
+
+	// Keying and MarksLast describe that handler's guard. MarksLast is how long a lease's
+	// done mark lasts, and 0 for a guard that keeps records.
+	Keying    Keying
+	MarksLast time.Duration
+	// BeganAt is zero for a consumer that takes every message. Otherwise the lack of a record
+	// says nothing of a message from before that time.
+	BeganAt time.Time
 
 	State ConsumerState
 	// MergedInto names the other consumer from the start of a merge on.
@@ -88,16 +126,18 @@ func newConsumers(db *database.DB) *Consumers {
 	t, render := &Consumers{db: db}, renderer(db, db.Layout().Consumers())
 	t.sql.read = render(`
 		SELECT name, handler, topic, group_name, service, intake, build, dropped_in, state, merged_into,
-			slowed_until > {{millis now}}, created_at, alive_at, applied_at, alive_until - {{millis now}}
+			slowed_until > {{millis now}}, created_at, alive_at, applied_at, alive_until - {{millis now}},
+			keying, marks_last, began_at
 		FROM {{table}} WHERE ... ORDER BY name`)
 	// The assignment changes nothing: a row that is there stays as it is.
 	t.sql.add = render(`
-		INSERT INTO {{table}} (name, state, merged_into, handler, topic, group_name, service, intake, build,
+		INSERT INTO {{table}} (name, state, merged_into, handler, topic, group_name, service, intake, build, keying, marks_last, began_at,
 			dropped_in, slowed_until, created_at, alive_at, applied_at, alive_until)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, {{millis now}}, 0, 0, 0)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, {{millis now}}, 0, 0, 0)
 		{{onConflict "name"}} intake = {{table}}.intake`)
 	t.sql.describe = render(`
 		UPDATE {{table}} SET handler = ?, topic = ?, group_name = ?, service = ?, intake = ?, build = ?, dropped_in = 0,
+			keying = ?, marks_last = ?, began_at = {{if eq dialect "sqlite"}}max{{else}}GREATEST{{end}}(began_at, ?),
 			alive_at = {{millis now}}, alive_until = {{millis now}} + ?
 		WHERE name = ? AND service = ?`)
 	t.sql.assign = render(`UPDATE {{table}} SET service = ? WHERE name = ?`)
@@ -109,6 +149,7 @@ func newConsumers(db *database.DB) *Consumers {
 	t.sql.limit = render(`UPDATE {{table}} SET alive_until = {{millis now}} + ? WHERE name = ? AND alive_until > {{millis now}} + ?`)
 
 	t.sql.setState = render(`UPDATE {{table}} SET state = ?, merged_into = ? WHERE name = ?`)
+	t.sql.setKeying = render(`UPDATE {{table}} SET keying = ? WHERE name = ?`)
 	t.sql.lock = render(`UPDATE {{table}} SET intake = intake WHERE name = ?`)
 	return t
 }
@@ -151,10 +192,11 @@ func (t *Consumers) read(ctx context.Context, q dbconn.Querier, where string, ar
 }
 
 func scanConsumer(scan dbconn.Scan, c *Consumer) error {
-	var intake, createdAt, aliveAt, appliedAt, aliveFor int64
+	var intake, createdAt, aliveAt, appliedAt, aliveFor, marksLast, beganAt int64
 	err := scan(dbconn.Text(&c.Name), dbconn.Text(&c.Handler), dbconn.Text(&c.Topic), dbconn.Text(&c.Group), dbconn.Text(&c.Service),
 		&intake, &c.Build, &c.DroppedIn, dbconn.Text((*string)(&c.State)), dbconn.Text(&c.MergedInto),
-		&c.Slowed, &createdAt, &aliveAt, &appliedAt, &aliveFor)
+		&c.Slowed, &createdAt, &aliveAt, &appliedAt, &aliveFor, (*int64)(&c.Keying), &marksLast, &beganAt)
+	c.MarksLast, c.BeganAt = time.Duration(marksLast)*time.Millisecond, timeOrNever(beganAt)
 	c.Intake, c.AliveFor = Intake(intake), time.Duration(max(aliveFor, 0))*time.Millisecond
 	c.CreatedAt, c.AliveAt, c.AppliedAt = timeOrNever(createdAt), timeOrNever(aliveAt), timeOrNever(appliedAt)
 	c.Slowed = c.Slowed && c.Alive()
@@ -168,6 +210,13 @@ func timeOrNever(millis int64) time.Time {
 	return time.UnixMilli(millis).UTC()
 }
 
+func millisOrNever(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
 func appendNames(args []any, names []string) []any {
 	for _, name := range names {
 		args = append(args, []byte(name))
@@ -176,7 +225,10 @@ func appendNames(args []any, names []string) []any {
 }
 
 func (c Consumer) description() []any {
-	return []any{[]byte(c.Handler), []byte(c.Topic), []byte(c.Group), []byte(c.Service), int64(c.Intake), c.Build}
+	return []any{
+		[]byte(c.Handler), []byte(c.Topic), []byte(c.Group), []byte(c.Service), int64(c.Intake), c.Build,
+		int64(c.Keying), c.MarksLast.Milliseconds(), millisOrNever(c.BeganAt),
+	}
 }
 
 // Add gives c's name an active row that has never been alive, unless it has a row.
@@ -186,9 +238,15 @@ func (t *Consumers) Add(ctx context.Context, c Consumer) error {
 }
 
 // Start describes the handler that now runs under c's name, and marks it alive. It
-// changes nothing unless the row still names owner as its service.
+// changes nothing unless the row still names owner as its service. BeganAt only moves forward.
 func (t *Consumers) Start(ctx context.Context, c Consumer, owner string, aliveFor time.Duration) error {
 	_, err := t.db.Write(ctx, t.sql.describe, append(c.description(), aliveFor.Milliseconds(), []byte(c.Name), []byte(owner))...)
+	return err
+}
+
+// SetKeying sets [Consumer.Keying].
+func (t *Consumers) SetKeying(ctx context.Context, name string, k Keying) error {
+	_, err := t.db.Write(ctx, t.sql.setKeying, int64(k), []byte(name))
 	return err
 }
 

@@ -38,6 +38,7 @@ type Set struct {
 	Routes          *Routes
 	Reconciliations *Reconciliations
 	History         *History
+	Evidence        *Evidence
 
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
@@ -55,6 +56,7 @@ func New(db *database.DB) *Set {
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
 		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
+		Evidence: newEvidence(db),
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),

@@ -27,6 +27,7 @@ import (
 	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/middleware/internal/stack"
@@ -125,6 +126,11 @@ func NewGuard(b Backend, cfg Config) (*Guard, error) {
 		g.identifier.Names, g.identifier.Store = e.Consumers(), e.ID()
 		around := cfg.forStack()
 		around.Identifier = g.identifier
+		if _, inStore := g.backend.Backend.(leasing.Transactional); inStore {
+			around.Registry.MarksLast = cfg.Retention
+		} else {
+			around.Registry.Keying = tables.KeyedInRedis
+		}
 		g.stack = stack.New(e, around)
 	}
 	return g, nil

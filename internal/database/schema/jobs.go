@@ -41,7 +41,7 @@ var (
 		return l.confirming(need{l.Outbox(), removes}, need{l.Sent(), addsAndDeletes}, need{l.SentTotal(), addsAndChanges}, need{l.Routes(), adds})
 	}}
 	Pruning = Job{"the pruner", func(l Layout) []need {
-		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads})
+		return append(l.onRecords(removes), need{l.DeadLetters(), reads}, need{l.Waiting(), reads}, need{l.Meta(), addsAndChanges})
 	}}
 	Archiving = Job{"archiving", func(l Layout) []need {
 		return []need{{l.Archive(), []dialect.Right{dialect.Insert}}}

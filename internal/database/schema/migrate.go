@@ -44,9 +44,14 @@ func Statements(d dialect.Dialect, l Layout, from int) ([]string, error) {
 			statements = append(statements,
 				fmt.Sprintf("INSERT INTO %s (name, value) VALUES ('version', 1), ('shards', %d), ('store_id', %s)",
 					l.Meta(), len(l.Records), d.Syntax().Random))
-		} else {
-			statements = append(statements, fmt.Sprintf("INSERT INTO %s (name, value) VALUES ('version_%d', %[2]d)", l.Meta(), v))
+			continue
 		}
+		rows := fmt.Sprintf("('version_%d', %[1]d)", v)
+		if from == 0 && v == Version {
+			// No pruner of an earlier version has run here, which reconciling needs to know.
+			rows += fmt.Sprintf(", ('created_as', %d)", v)
+		}
+		statements = append(statements, fmt.Sprintf("INSERT INTO %s (name, value) VALUES %s", l.Meta(), rows))
 	}
 	return statements, nil
 }

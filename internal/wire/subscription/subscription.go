@@ -22,6 +22,9 @@ type Names struct {
 	// Groups lists the group of each subscription to Topic that the broker has now. It is nil
 	// where Group is empty.
 	Groups func() []string
+	// SkipsBefore is zero unless this process has declared that the group, if it is new,
+	// passes over the messages before that time.
+	SkipsBefore time.Time
 }
 
 // Subscription is one channel of messages that a handler reads.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
@@ -53,7 +54,11 @@ func (r *registration) each(f func(*consumers.Member)) {
 }
 
 func (r *registry) init(s *Stack) {
-	r.Registry = consumers.NewRegistry(s.engine, s.cfg.Registry)
+	cfg := s.cfg.Registry
+	if !identity.IsDefault(s.cfg.Identifier.Extract) {
+		cfg.Keying = tables.KeyedByExtractor
+	}
+	r.Registry = consumers.NewRegistry(s.engine, cfg)
 	r.routers, r.late = map[*message.Router]*installedRouter{}, map[*consumers.Member]struct{}{}
 }
 
@@ -126,7 +131,7 @@ func (s *Stack) memberFor(c *consumer, sub *subscription.Subscription, h consume
 		if release, h.Closes = sub.Hold(); !h.Closes {
 			return nil, context.Canceled
 		}
-		h.Group, h.Groups, h.End = sub.Group, sub.Groups, sub.End
+		h.Group, h.Groups, h.End, h.SkipsBefore = sub.Group, sub.Groups, sub.End, sub.SkipsBefore
 	}
 	member := s.registry.NewMember(h)
 	r.members.Store(sub, member)
@@ -205,6 +210,9 @@ func (s *Stack) admit(c *consumer, m *Message, stacked bool) (err error) {
 	}
 	if m.arrival != nil {
 		s.poller.attach(c, sub)
+	}
+	if arrival != nil && m.member.KeysAsSent() && identity.Rekeyed(arrival.Original, m.Msg, m.Topic) {
+		return m.member.NoteRekeyed(m.Ctx)
 	}
 	return nil
 }

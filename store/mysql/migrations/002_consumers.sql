@@ -13,5 +13,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}consumer (
     created_at   BIGINT NOT NULL,
     alive_at     BIGINT NOT NULL,
     alive_until  BIGINT NOT NULL,
-    applied_at   BIGINT NOT NULL
+    applied_at   BIGINT NOT NULL,
+    keying       BIGINT NOT NULL DEFAULT 0,
+    marks_last   BIGINT NOT NULL DEFAULT 0,
+    began_at     BIGINT NOT NULL DEFAULT 0
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

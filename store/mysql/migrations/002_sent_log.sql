@@ -33,5 +33,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     applied       BIGINT NOT NULL,
     missing       BIGINT NOT NULL,
     missing_since BIGINT NOT NULL,
+    missing_until BIGINT NOT NULL DEFAULT 0,
+    keying        BIGINT NOT NULL DEFAULT 0,
+    claimed_at    BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (topic, consumer)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

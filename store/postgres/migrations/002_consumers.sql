@@ -13,5 +13,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}consumer (
     created_at   bigint NOT NULL,
     alive_at     bigint NOT NULL,
     alive_until  bigint NOT NULL,
-    applied_at   bigint NOT NULL
+    applied_at   bigint NOT NULL,
+    keying       bigint NOT NULL DEFAULT 0,
+    marks_last   bigint NOT NULL DEFAULT 0,
+    began_at     bigint NOT NULL DEFAULT 0
 );

@@ -33,5 +33,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     applied       bigint NOT NULL,
     missing       bigint NOT NULL,
     missing_since bigint NOT NULL,
+    missing_until bigint NOT NULL DEFAULT 0,
+    keying        bigint NOT NULL DEFAULT 0,
+    claimed_at    bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (topic, consumer)
 );

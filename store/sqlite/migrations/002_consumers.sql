@@ -13,5 +13,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}consumer (
     created_at   INTEGER NOT NULL,
     alive_at     INTEGER NOT NULL,
     alive_until  INTEGER NOT NULL,
-    applied_at   INTEGER NOT NULL
+    applied_at   INTEGER NOT NULL,
+    keying       INTEGER NOT NULL DEFAULT 0,
+    marks_last   INTEGER NOT NULL DEFAULT 0,
+    began_at     INTEGER NOT NULL DEFAULT 0
 ) STRICT;

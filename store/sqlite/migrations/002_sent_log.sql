@@ -33,5 +33,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     applied       INTEGER NOT NULL,
     missing       INTEGER NOT NULL,
     missing_since INTEGER NOT NULL,
+    missing_until INTEGER NOT NULL DEFAULT 0,
+    keying        INTEGER NOT NULL DEFAULT 0,
+    claimed_at    INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (topic, consumer)
 ) STRICT;
