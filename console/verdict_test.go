@@ -114,6 +114,7 @@ func TestVerdictOnConsumers(t *testing.T) {
 			{"slowed_until = 0, keying = 1", "stock may be stuck"},
 			{fmt.Sprint("applied_at = ", ago(0)), "All is well"},
 			{"applied_at = 0, keying = 0", "stock is stuck"},
+			{fmt.Sprint("created_at = ", ago(5*time.Minute)), "stock may be stuck"},
 		} {
 			db.MustExec("UPDATE consumer SET " + step.set)
 			assert.Equal(t, step.want, s.get("").headline(), step.set)

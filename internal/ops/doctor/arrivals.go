@@ -95,6 +95,11 @@ func (c *checks) compare(ctx context.Context, producer *Vitals, consumer tables.
 	lacks := fmt.Sprintf("%s sent to %s, the oldest %s ago", count(tables.Amount{N: tail.Missing, AtLeast: tail.Cut}, "message"), topic, producer.age(f.Since))
 	orLost := fmt.Sprintf("; if the broker no longer has them, run oncemill reconcile --topic %s --resend", topic)
 	switch state := c.StateOf(consumer); {
+	case tail.LastSentAt.Before(consumer.CreatedAt) && !c.appliedLately(consumer):
+		f.Level, f.Kind = Warn, MaybeStuck
+		c.add(f, fmt.Sprintf("%s has no trace of %s; they were sent before it first ran, so the broker may not have kept them for it", name, lacks),
+			"if it needs them, "+lookForHang+orLost)
+		return nil
 	case state == StateNotSeen:
 		f.Kind = NotSeen
 		c.add(f, fmt.Sprintf("no process has run %s for %s, and it lacks %s", name, c.age(LastSeen(consumer)), lacks), startConsumer(consumer))

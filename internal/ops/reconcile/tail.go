@@ -16,6 +16,8 @@ type Tail struct {
 	Checked, Missing int64
 	// First is the oldest missing message, with only its Key and SentAt.
 	First Message
+	// LastSentAt is when the newest missing message was sent.
+	LastSentAt time.Time
 	// Cut is set if the oldest row that was read is missing, so that earlier ones may be too.
 	Cut bool
 }
@@ -74,6 +76,7 @@ func (c *consumer) checkTail(ctx context.Context, log *tables.Sent, now time.Tim
 		if tail.Checked++; v != missing {
 			continue
 		}
+		tail.LastSentAt = ops[i].firstSent()
 		if tail.Missing++; tail.Missing == 1 {
 			tail.First, tail.Cut = Message{Key: ops[i].key, SentAt: ops[i].firstSent()}, i == 0 && len(rows) == limit
 		}
