@@ -38,9 +38,12 @@ type Set struct {
 	Routes          *Routes
 	Reconciliations *Reconciliations
 	History         *History
+	Evidence        *Evidence
 
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
+	// Health is rendered when it is first asked for, since most programs never do.
+	Health func() *Health
 
 	db  *database.DB
 	now string
@@ -55,8 +58,11 @@ func New(db *database.DB) *Set {
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
 		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
+		Evidence: newEvidence(db),
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
+		Health: sync.OnceValue(func() *Health { return newHealth(db) }),
+
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
 		agenda: sync.OnceValue(func() string { return renderer(db, "")(outboxStates.Replace(readAgenda)) }),
 	}
