@@ -1,15 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/oncemill/oncemill/internal/database/dsn"
 	"github.com/oncemill/oncemill/internal/database/schema"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
 )
@@ -38,7 +35,7 @@ func (a *app) traceSources(ctx context.Context, o traceOptions) ([]inspect.Sourc
 	sources, openers := make([]inspect.Source, len(places)), make([]app, len(places))
 	var all sync.WaitGroup
 	for i, p := range places {
-		name := databaseName(p.url)
+		name := consoleLabel(p.url)
 		if len(o.consumerPrefixes) > 0 && p.prefix != "" {
 			name += "/" + p.prefix
 		}
@@ -63,16 +60,4 @@ func (a *app) traceSources(ctx context.Context, o traceOptions) ([]inspect.Sourc
 		return nil, fmt.Errorf("database number %d: %w", i+1, source.Err)
 	}
 	return sources, nil
-}
-
-// databaseName is the name of a URL's database or file, which never holds the password.
-func databaseName(rawURL string) string {
-	if file, ok := strings.CutPrefix(rawURL, "sqlite:"); ok {
-		return path.Base(file)
-	}
-	u, err := dsn.Parse(rawURL)
-	if err != nil {
-		return "database"
-	}
-	return cmp.Or(strings.Trim(u.Path, "/"), u.Hostname(), "database")
 }

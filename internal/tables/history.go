@@ -87,6 +87,8 @@ const (
 	// A process looks at a limit with its first entry, and then with every limitEvery. It
 	// removes up to five times that many, so a surplus shrinks at any rate of failures.
 	limitEvery, limitRounds = 1000, 5
+	// limitTime allows for counting off all the entries that stay, in their index.
+	limitTime = 10 * time.Second
 	// attemptRest keeps a locked or broken table from slowing every message that fails.
 	attemptRest = 30 * time.Second
 )
@@ -194,7 +196,7 @@ func (t *History) keepWithin(ctx context.Context, limit *historyLimit) {
 	if limit.added.Add(1)%limitEvery != 1 {
 		return
 	}
-	limited, cancel := context.WithTimeout(ctx, sweepLimit)
+	limited, cancel := context.WithTimeout(ctx, limitTime)
 	defer cancel()
 	class := int64(limit.class)
 	if _, err := t.remove(limited, t.sql.surplus, class, class, limitEvery*limitRounds, limit.newest); err != nil && ctx.Err() == nil {
