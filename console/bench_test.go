@@ -153,8 +153,8 @@ func fill(db *testdb.DB, records, letters, backlog int) {
 	}
 	f.insert("dead_letter", letters, "letter_key, consumer, biz_type, biz_id, execute_time, message_id, topic, metadata, payload, last_error, attempts, reason, created_at",
 		f.id("d", "n"), consumer, "'order'", f.id("DEAD", "n"), "0", f.id("m", "n"), topic, "'{}'", payload, cause, "3", "'failed'", f.ago(fmt.Sprintf("(%d - n) * 50", letters)))
-	f.insert("oncemill_history", letters, "happened_at, kind, consumer, topic, biz_type, biz_id, execute_time, actor, detail",
-		fmt.Sprintf("%d - (%d - n) * 50", now, letters), "'failed'", consumer, topic, "'order'", f.id("DEAD", "n"), "0", "''", cause)
+	f.insert("oncemill_history", letters, "happened_at, kind, consumer, topic, biz_type, biz_id, execute_time, actor, detail, attempts, class",
+		fmt.Sprintf("%d - (%d - n) * 50", now, letters), "'failed'", consumer, topic, "'order'", f.id("DEAD", "n"), "0", "''", cause, "3", "0")
 	f.insert("waiting_message", backlog, "letter_key, letter_id, consumer, biz_type, biz_id, execute_time, key_hash, place, due_at, retry_at, lease_token, "+
 		"attempts, failures, last_error, topic, message_id, metadata, payload, delivery, created_at",
 		f.id("w", "n"), "0", consumer, "'order'", f.id("WAIT", "n"), "0", "n", fmt.Sprint(tables.PlaceOrdinary), fmt.Sprintf("%d - 600000 + n", now), "0", "0",

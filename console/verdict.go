@@ -111,7 +111,7 @@ func (c *Console) problemOf(f doctor.Finding, all []*doctor.Vitals) problem {
 		}
 		return p
 	}
-	topic := "the outbox"
+	topic := "messages"
 	if f.Topic != "" {
 		topic = f.Topic.String()
 	}

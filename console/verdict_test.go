@@ -168,7 +168,7 @@ func TestLargeBacklogsAreCountedInPart(t *testing.T) {
 	db.MustExec("UPDATE outbox_message SET due_at = now() WHERE last_error IS NOT NULL") // behind all the others
 	r := s.get("")
 	assert.Equal(t, "Publishing to orders fails", r.headline())
-	assert.Contains(t, r.body, "<b>at least 10,000</b>")
+	assert.Contains(t, r.body, "<b>at least 5,000</b>")
 }
 
 func TestOnlyTheAuthorizedSeeOrPause(t *testing.T) {

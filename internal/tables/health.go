@@ -20,7 +20,7 @@ type Health struct {
 	sql struct {
 		due, later, held, parked, first, outboxError string
 		nextWaiter, waiting, firstWaiting, letters   string
-		lastSent, lastSentOf, pause                  string
+		lastSent, lastSentOf                         string
 		rates                                        []string
 	}
 }
@@ -28,9 +28,9 @@ type Health struct {
 // The sizes of the windows.
 const (
 	// HealthWindow is for each state of outbox rows, and for one consumer's waiting rows.
-	HealthWindow = 10_000
+	HealthWindow = 5_000
 	// sharedWindow is divided among the consumers that have waiting rows, or among the shards.
-	sharedWindow = 30_000
+	sharedWindow = 10_000
 	// letterWindow is larger, because one window must serve all consumers.
 	letterWindow = 200_000
 )
@@ -110,9 +110,6 @@ func newHealth(db *database.DB) *Health {
 	render = renderer(db, l.Sent())
 	t.sql.lastSent = render(`SELECT sent_at, broker FROM {{table}} ORDER BY id DESC LIMIT 1`)
 	t.sql.lastSentOf = render(`SELECT sent_at, broker FROM {{table}}{{useIndex "_topic"}} WHERE topic = ? ORDER BY sent_at DESC LIMIT 1`)
-	t.sql.pause = renderer(db, l.History())(`
-		SELECT happened_at, actor, kind FROM {{table}}{{useIndex "_biz_id"}}
-		WHERE biz_id = ? AND consumer = ? AND kind IN (?, ?) ORDER BY happened_at DESC, id DESC LIMIT 1`)
 	return t
 }
 
@@ -373,18 +370,4 @@ func (t *Health) sending(ctx context.Context, statement string, args ...any) (s 
 		return err
 	}, statement, args...)
 	return s, err
-}
-
-// PausedBy returns when and by whom a paused consumer was paused, if the history still has that.
-func (t *Health) PausedBy(ctx context.Context, consumer string) (at time.Time, actor string, err error) {
-	err = t.query(ctx, func(scan dbconn.Scan) error {
-		var millis int64
-		var who, kind string
-		err := scan(&millis, dbconn.Text(&who), dbconn.Text(&kind))
-		if HistoryKind(kind) == HistoryPaused {
-			at, actor = timeOrNever(millis), who
-		}
-		return err
-	}, t.sql.pause, []byte{}, []byte(consumer), []byte(HistoryPaused), []byte(HistoryResumed))
-	return at, actor, err
 }

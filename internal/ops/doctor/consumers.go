@@ -118,9 +118,9 @@ func (c *checks) paused(ctx context.Context, name display.Text) {
 	f, by := Finding{Level: Warn, Kind: Paused, Consumer: name}, ""
 	if c.may(c.tables.Layout().History()) == nil {
 		// The pause is reported even if the history cannot say whose it is.
-		if at, actor, err := c.tables.Health().PausedBy(ctx, string(name)); err == nil {
-			if f.Since = at; actor != "" {
-				by = "; it was paused by " + display.Text(actor).Summary(100)
+		if last, err := c.tables.History.Pauses(ctx, string(name), 1); err == nil && len(last) == 1 && last[0].Kind == tables.HistoryPaused {
+			if f.Since = last[0].Time; last[0].Actor != "" {
+				by = "; it was paused by " + display.Text(last[0].Actor).Summary(100)
 			}
 		}
 	}
