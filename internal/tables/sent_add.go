@@ -14,11 +14,11 @@ import (
 // because PostgreSQL could not index it, and the relay would send its batch for ever.
 // The 200 bytes are for the row's other columns and its index entries.
 const logRows = `
-	INSERT INTO {{.Sent}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, content, size_bytes, broker, written_at, sent_at)
+	INSERT INTO {{.Sent}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, content, size_bytes, broker, written_at, sent_at, parent)
 	SELECT substr(topic, 1, 1024), message_id, substr(biz_id, 1, 1024), biz_type, ORDERING_KEY, metadata,
 	       {{if $whole}} payload {{else}} substr(topic, 1, 0) {{end}}, {{$content}},
 	       200 + length(message_id) + 2 * length(biz_id) + length(msg_key) + length(metadata) {{if $whole}} + length(payload) {{end}},
-	       ?, {{millis "created_at"}}, {{millis now}}
+	       ?, {{millis "created_at"}}, {{millis now}}, parent
 	FROM {{table}}{{useIndex ""}} WHERE id IN (...) AND lease_token = ? ORDER BY id`
 
 func newLogRowsSQL(render func(string) string) map[SentContent]string {
