@@ -40,6 +40,7 @@ type consumerRow struct {
 	State doctor.State
 	// Trouble is "stuck" or "behind" if the verdict says so. Tone is the colour of the state.
 	Trouble, Tone string
+	Unreached     tables.Amount
 	// Unseen is the time since the last sign of life of a consumer that is not running.
 	Unseen time.Duration
 	// Rate is empty if it is unknown.
@@ -92,6 +93,7 @@ func (c *Console) consumerRows(ctx context.Context, v *doctor.Vitals, report doc
 	}
 	for _, f := range report.Findings {
 		if r := rows[string(f.Consumer)]; r != nil && string(f.Database) == v.Label {
+			r.Unreached = r.Unreached.Plus(f.Unreached)
 			if trouble := map[doctor.Kind]string{doctor.Stuck: "stuck", doctor.MaybeStuck: "maybe stuck", doctor.Behind: "behind"}[f.Kind]; trouble != "" {
 				r.Trouble, r.Tone = trouble, string(f.Level)
 			}

@@ -92,7 +92,8 @@ func (c *checks) compare(ctx context.Context, producer *Vitals, consumer tables.
 			f.Since = first
 		}
 	}
-	lacks := fmt.Sprintf("%s sent to %s, the oldest %s ago", count(tables.Amount{N: tail.Missing, AtLeast: tail.Cut}, "message"), topic, producer.age(f.Since))
+	f.Unreached = tables.Amount{N: tail.Missing, AtLeast: tail.Cut}
+	lacks := fmt.Sprintf("%s sent to %s, the oldest %s ago", count(f.Unreached, "message"), topic, producer.age(f.Since))
 	orLost := fmt.Sprintf("; if the broker no longer has them, run oncemill reconcile --topic %s --resend", topic)
 	switch state := c.StateOf(consumer); {
 	case tail.LastSentAt.Before(consumer.CreatedAt) && !c.appliedLately(consumer):

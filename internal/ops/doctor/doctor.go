@@ -12,6 +12,7 @@ import (
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/importer"
+	"github.com/oncemill/oncemill/internal/tables"
 )
 
 // Level is how much a finding matters.
@@ -42,6 +43,8 @@ type Finding struct {
 	// Unchecked is set if the check could not look at all that it should.
 	Unchecked bool `json:"unchecked,omitempty"`
 	Kind      Kind `json:"-"`
+	// Unreached is how many sent messages a consumer has no trace of.
+	Unreached tables.Amount `json:"-"`
 }
 
 // Kind tells the console which headline and which link a finding gets.
