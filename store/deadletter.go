@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -9,6 +10,7 @@ import (
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // ErrNotFound means that no dead letter or parked outbox row has the given id.
@@ -47,7 +49,8 @@ type Filter struct {
 	Limit int
 }
 
-// DeadLetters lists the messages that consumers gave up on.
+// DeadLetters lists the messages that consumers gave up on. One that was erased has
+// no payload, and cannot be replayed.
 func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
 	limit, err := tables.PageSize(f.Limit)
 	if err != nil {
@@ -61,7 +64,7 @@ func (s *Store) DeadLetters(ctx context.Context, f Filter) ([]Parked, error) {
 	list := make([]Parked, len(letters))
 	for i, k := range letters {
 		msg, err := kept.MessageOf(k)
-		if err != nil {
+		if err != nil && !errors.Is(err, wire.ErrErased) {
 			return nil, err
 		}
 		list[i] = Parked{

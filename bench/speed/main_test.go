@@ -62,6 +62,8 @@ func TestEverySuiteRunsOnEveryBackend(t *testing.T) {
 					want = []string{"latency-p50", "latency-p99"}
 				case "waiting":
 					want = []string{"waiting", "waiting-memory", "overdue", "overdue-memory"}
+				case "reconcile":
+					want = []string{"reconcile", "reconcile-memory", "reconcile-large", "reconcile-large-memory"}
 				case "relay", "consume":
 					env = stockRaces
 				}

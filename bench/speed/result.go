@@ -12,6 +12,7 @@ import (
 const (
 	perSecond     = "msg/s"
 	milliseconds  = "ms"
+	seconds       = "s"
 	megabytes     = "MB"
 	percentOfCore = "%core"
 )
@@ -66,7 +67,7 @@ func (p *printer) print(r result) {
 		p.line(rowFormat, "name", "backend", "unit", "ours", "baseline", "ratio", "target", "spread", "allocs/msg", "")
 	}
 	figure := "%.0f"
-	if r.Unit == milliseconds || r.Unit == percentOfCore {
+	if r.Unit == milliseconds || r.Unit == seconds || r.Unit == percentOfCore {
 		figure = "%.2f"
 	}
 	p.line(rowFormat, r.Name, r.Backend, r.Unit, cell(figure, r.Ours), cell(figure, r.Baseline), cell("%.2f", r.Ratio), verdict(r),

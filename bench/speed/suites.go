@@ -14,7 +14,7 @@ import (
 // targets holds the ratio that each comparison is meant to reach.
 var targets = map[string]float64{
 	"guard": 0.8, "group": 3, "group-vs-unguarded": 2, "batch": 10, "hot": 1.5,
-	"cached": 3, "relay": 8, "relay-one-key": 0.2, "consume": 2.5, "large": 0.8, "pruning": 0.7,
+	"cached": 3, "relay": 8, "relay-one-key": 0.2, "relay-log": 0.75, "consume": 2.5, "large": 0.8, "pruning": 0.7,
 	"guard-idle": 0.95, "group-idle": 0.95, "poison": 0.6, "waiting": 0.8, "overdue": 0.8,
 	"shop-guard-hop": 0.85, "shop-group": 1.6, "shop-group-hop": 1.3, "shop-failing-hop": 1, "shop-queued-hop": 5,
 	"harm-slow": 0.9, "harm-hot": 0.9, "harm-hot-hop": 0.9, "harm-failing-hop": 0.9, "harm-far": 0.9,
@@ -55,6 +55,7 @@ var suites = slices.Concat(shopSuites, []suite{
 	{[]string{"relay"}, []services.Name{services.RabbitMQ, services.Kafka}, runRelay},
 	{[]string{"relay-rate"}, []services.Name{services.RocketMQ}, runRelayRate},
 	{[]string{"relay-one-key"}, brokers, runRelayOneKey},
+	{[]string{"relay-log"}, []services.Name{services.RabbitMQ, services.Kafka}, runRelayLog},
 	{[]string{"consume"}, brokers, runConsume},
 	{[]string{"poison"}, brokers, runPoison},
 	{[]string{"latency"}, brokers, runLatency},
@@ -62,6 +63,7 @@ var suites = slices.Concat(shopSuites, []suite{
 	{[]string{"waiting", "overdue"}, databases, runWaiting},
 	{[]string{"large", "pruning"}, databases, runRecords},
 	{[]string{"claim-pending", "claim-delayed", "claim-held"}, databases, runClaims},
+	{[]string{"reconcile", "reconcile-large"}, databases, runReconcile},
 })
 
 func allNames() (names []string) {

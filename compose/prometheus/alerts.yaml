@@ -95,6 +95,14 @@ groups:
           summary: "{{ $labels.consumer }} has been paused for an hour"
           description: Its backlog grows at the broker, which may expire it. Run oncemill consumers resume.
 
+      # The gauge is the stored result of the last run, so it needs no "for".
+      - alert: OncemillMessagesMissing
+        expr: max without (instance, pod) (oncemill_reconcile_missing_messages) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.consumer }} is missing {{ $value }} messages of {{ $labels.topic }}"
+          description: They were sent, and it has no trace of them. It is far behind, or the broker lost them. Run oncemill reconcile.
+
       # Each process has its own way to the broker, so this rule keeps the instance.
       - alert: OncemillBrokerUnreachable
         expr: oncemill_broker_up == 0

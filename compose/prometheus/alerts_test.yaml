@@ -277,3 +277,27 @@ tests:
       - eval_time: 9m
         alertname: OncemillBrokerUnreachable
         exp_alerts: []
+
+  - name: missing messages fire once for all the processes that report them, until a run finds none
+    interval: 1m
+    input_series:
+      - series: oncemill_reconcile_missing_messages{instance="a",topic="orders",consumer="stock"}
+        values: 0 0 50 50 0
+      - series: oncemill_reconcile_missing_messages{instance="b",topic="orders",consumer="stock"}
+        values: 0 0 50 50 0
+      - series: oncemill_reconcile_missing_messages{instance="a",topic="orders",consumer="mail"}
+        values: 0+0x4
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: OncemillMessagesMissing
+        exp_alerts: []
+      - eval_time: 3m
+        alertname: OncemillMessagesMissing
+        exp_alerts:
+          - exp_labels: { severity: critical, topic: orders, consumer: stock }
+            exp_annotations:
+              summary: stock is missing 50 messages of orders
+              description: They were sent, and it has no trace of them. It is far behind, or the broker lost them. Run oncemill reconcile.
+      - eval_time: 4m
+        alertname: OncemillMessagesMissing
+        exp_alerts: []

@@ -6,7 +6,6 @@ package tables
 import (
 	"cmp"
 	"context"
-	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
@@ -110,8 +109,8 @@ func (t *Sent) Unsent(ctx context.Context, topic string, orderingKeys []string, 
 
 // Resend is a row of the log to copy into the outbox, and the columns that the copy gets.
 type Resend struct {
-	ID                 int64
-	BizID, OrderingKey string
+	ID    int64
+	BizID string
 	// WrittenAt stays that of the first sending, in Unix milliseconds. It is what tells whether
 	// a consumer's record may have been pruned, also once the first row has been trimmed.
 	WrittenAt int64
@@ -122,12 +121,10 @@ type Resend struct {
 func (t *Sent) Resend(ctx context.Context, tx dbconn.Execer, rows []Resend) (passedOver []int64, err error) {
 	statement := t.render(`
 		INSERT INTO {{.Outbox}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, created_at)
-		SELECT topic, message_id, ?::bytea, biz_type, ?::bytea, metadata, payload, {{fromMillis}} FROM {{table}} WHERE id = ? AND content = ?`)
-	if t.db.Syntax().Name != "postgres" {
-		statement = strings.ReplaceAll(statement, "::bytea", "")
-	}
+		SELECT topic, message_id, ?{{if eq dialect "postgres"}}::bytea{{end}}, biz_type, msg_key, metadata, payload, {{fromMillis}}
+		FROM {{table}} WHERE id = ? AND content = ?`)
 	for _, r := range rows {
-		n, err := t.db.Exec(ctx, tx, statement, []byte(r.BizID), []byte(r.OrderingKey), r.WrittenAt, r.ID, int64(SentWhole))
+		n, err := t.db.Exec(ctx, tx, statement, []byte(r.BizID), r.WrittenAt, r.ID, int64(SentWhole))
 		if err != nil {
 			return nil, err
 		}

@@ -39,6 +39,7 @@ type Set struct {
 	Reconciliations *Reconciliations
 	History         *History
 	Evidence        *Evidence
+	Eraser          Eraser
 
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
@@ -56,7 +57,7 @@ func New(db *database.DB) *Set {
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
 		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
-		Evidence: newEvidence(db),
+		Evidence: newEvidence(db), Eraser: Eraser{db},
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),

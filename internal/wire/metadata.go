@@ -38,9 +38,26 @@ func allUTF8(md message.Metadata) bool {
 	return true
 }
 
+// erasedMark begins the metadata of a dead letter whose content was erased. It is not JSON,
+// so a build that knows no erasing also refuses to replay the empty letter.
+const erasedMark = "erased "
+
+// ErrErased is for a dead letter whose content was erased.
+var ErrErased = errors.New("its content was erased, so it can only be discarded")
+
+// EncodeErased is [EncodeMetadata] for the headers that an erased letter keeps.
+// [DecodeMetadata] returns them together with [ErrErased].
+func EncodeErased(md message.Metadata) []byte {
+	return append([]byte(erasedMark), EncodeMetadata(md)...)
+}
+
 // DecodeMetadata reads the stored form, which another program may have
 // written. The map is never nil.
 func DecodeMetadata(stored []byte) (message.Metadata, error) {
+	if rest, erased := bytes.CutPrefix(stored, []byte(erasedMark)); erased {
+		md, _ := DecodeMetadata(rest)
+		return md, ErrErased
+	}
 	md := message.Metadata{}
 	var err error
 	switch stored = bytes.TrimSpace(stored); {

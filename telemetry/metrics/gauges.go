@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -44,8 +45,8 @@ var (
 )
 
 // Watch registers the gauges of st: the depth and lag of its outbox, its waiting
-// messages, leases, dead letters and paused consumers. Each scrape reads those
-// tables, so one or two processes per database are enough. If the database
+// messages, leases, dead letters, paused consumers and missing messages. Each scrape reads
+// those tables, so one or two processes per database are enough. If the database
 // does not answer in time, the scrape has oncemill_store_up 0 in place of the
 // gauges, and all its other metrics.
 func (m *Metrics) Watch(st *store.Store) error {
@@ -53,7 +54,7 @@ func (m *Metrics) Watch(st *store.Store) error {
 		return errors.New("metrics: the store is nil")
 	}
 	l := engine.Of(st).Tables().Layout()
-	for _, table := range []string{l.Waiting(), l.Leases(), l.Consumers()} {
+	for _, table := range []string{l.Waiting(), l.Leases(), l.Consumers(), l.Reconciliations()} {
 		if !l.MayRead(table) {
 			engine.Of(st).Logger().Warn("a table has no gauges, because this user may not read it", "table", table)
 		}
@@ -72,6 +73,7 @@ func (*gauges) Describe(ch chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		storeUp, outboxMessages, oldestDue, deadLetters, newestLetter,
 		waiting, waitingBehind, oldestWaiting, overdue, heldKeys, leasesHeld, paused,
+		missingMessages, reconciledAge, unreconcilable,
 	} {
 		ch <- d
 	}
@@ -140,7 +142,11 @@ func (g *gauges) read(ctx context.Context) ([]prometheus.Metric, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the consumers: %w", err)
 	}
-	return append(list, pauses...), nil
+	reconciled, err := g.readReconciliations(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read the results of reconciling: %w", err)
+	}
+	return slices.Concat(list, pauses, reconciled), nil
 }
 
 func (g *gauges) readPauses(ctx context.Context) (list []prometheus.Metric, _ error) {

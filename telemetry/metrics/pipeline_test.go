@@ -141,7 +141,13 @@ func TestMetricsMatchTheLedger(t *testing.T) {
 		other.Consumer("mail", tables.ConsumerActive)
 		other.Leased(seed.Message{Consumer: "mail", BizID: "A"}, time.Hour)
 		other.Waiting(seed.Message{Consumer: "mail", BizID: "A"}, tables.Retry{Pause: time.Hour})
+		other.Reconciled(tables.Reconciliation{Topic: "orders", Consumer: "mail", CheckedAt: time.Now().Add(-time.Hour), Missing: 7})
+		other.Reconciled(tables.Reconciliation{Topic: "orders", Consumer: "audit", CheckedAt: time.Now(), Keying: tables.KeyedInRedis})
 		s = scrape(t, reg)
+		assert.EqualValues(t, 7, s.sum("oncemill_reconcile_missing_messages", "mail"))
+		assert.InDelta(t, 3600, s.sum("oncemill_reconcile_age_seconds", "mail"), 600)
+		assert.EqualValues(t, 1, s.sum("oncemill_reconcile_impossible"))
+		assert.NotContains(t, exposition(t, reg), `oncemill_reconcile_missing_messages{consumer="audit"`)
 		for _, path := range []string{dashboardPath, alertsPath} {
 			assert.Empty(t, s.unexported(read(t, path)), path)
 		}

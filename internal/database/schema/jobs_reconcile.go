@@ -9,7 +9,7 @@ var (
 	Erasing   = Job{"erasing", func(l Layout) []need {
 		changes := []dialect.Right{dialect.Select, dialect.Update}
 		return []need{
-			{l.Sent(), changes}, {l.DeadLetters(), changes}, {l.DeadLetterParts(), []dialect.Right{dialect.Select, dialect.Delete}},
+			{l.Sent(), changes}, {l.DeadLetters(), changes}, {l.DeadLetterParts(), deletes},
 			{l.Waiting(), changes}, {l.History(), addsAndChanges}, {l.Outbox(), reads},
 		}
 	}}

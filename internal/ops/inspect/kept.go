@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -111,7 +112,9 @@ func (s Store) Get(ctx context.Context, ref tables.Ref, payloadBytes int) (Messa
 		return m, nil // the content is its letter's
 	}
 	md, err := wire.DecodeMetadata(k.Content.Metadata)
-	if err != nil {
+	if errors.Is(err, wire.ErrErased) {
+		md["(erased)"] = "the payload and the other headers"
+	} else if err != nil {
 		// This is why the row was parked, so it is what the operator needs to see.
 		md["(unreadable metadata)"] = string(k.Content.Metadata)
 	}

@@ -2,6 +2,7 @@ package kept
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -43,14 +44,17 @@ func ContentOf(msg *message.Message, d *oncemill.Delivery) tables.Content {
 }
 
 // Rebuild undoes [ContentOf]. Content that was stored with no delivery gets one that has no offset.
+// What is left of an erased letter comes together with [wire.ErrErased].
 func Rebuild(c tables.Content) (*message.Message, oncemill.Delivery, error) {
 	stored := storedDelivery{Offset: -1}
 	metadata, err := wire.DecodeMetadata(c.Metadata)
-	if err == nil && len(c.Delivery) > 0 {
-		err = json.Unmarshal(c.Delivery, &stored)
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, wire.ErrErased) {
 		return nil, oncemill.Delivery{}, err
+	}
+	if len(c.Delivery) > 0 {
+		if err := json.Unmarshal(c.Delivery, &stored); err != nil {
+			return nil, oncemill.Delivery{}, err
+		}
 	}
 	msg := message.NewMessage(string(c.MessageID), c.Payload)
 	msg.Metadata = metadata
@@ -65,14 +69,14 @@ func Rebuild(c tables.Content) (*message.Message, oncemill.Delivery, error) {
 	if stored.Seconds != 0 || stored.Nanos != 0 {
 		d.Time = time.Unix(stored.Seconds, stored.Nanos).UTC()
 	}
-	return msg, d, nil
+	return msg, d, err
 }
 
 // MessageOf rebuilds the message of a dead letter that was read whole.
 func MessageOf(letter tables.Kept) (*message.Message, error) {
 	msg, _, err := Rebuild(letter.Content)
 	if err != nil {
-		return nil, fmt.Errorf("dead letter %d: %w", letter.Ref.ID, err)
+		return msg, fmt.Errorf("dead letter %d: %w", letter.Ref.ID, err)
 	}
 	return msg, nil
 }

@@ -20,7 +20,7 @@ func KeyHash(orderingKey string, letterKey []byte) int64 {
 // LetterRow returns the waiting row that stands for a letter, which was read with its metadata.
 func LetterRow(letter tables.Kept) tables.WaitingRow {
 	orderingKey := ""
-	if msg, delivery, err := Rebuild(letter.Content); err == nil { // a letter that cannot be read has no key to keep order in
+	if msg, delivery, err := Rebuild(letter.Content); err == nil || errors.Is(err, wire.ErrErased) { // a letter that cannot be read has no key to keep order in
 		orderingKey = wire.OrderingKey(msg.Metadata, delivery)
 	}
 	return tables.WaitingRow{

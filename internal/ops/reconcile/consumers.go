@@ -25,6 +25,8 @@ type consumer struct {
 	lead, doubt time.Duration
 
 	report Consumer
+	// revived counts the operations that can be sent again, and have it in their unwantedBy.
+	revived int64
 	// These are the times in the span of its first and last missing message, and of its first too recent one.
 	missingSince, missingUntil, undecidedFrom time.Time
 }

@@ -40,7 +40,9 @@ type operation struct {
 	missedBy  []*consumer
 	// unguarded is set if a consumer may have applied it, and has nothing left that stops a repeat.
 	unguarded bool
-	hindrance Hindrance
+	// unwantedBy is the consumers that would run it if it came again, and had not been going to.
+	unwantedBy []*consumer
+	hindrance  Hindrance
 }
 
 func (op *operation) firstSent() time.Time { return time.UnixMilli(op.firstSentAt).UTC() }
@@ -63,10 +65,17 @@ func (op *operation) note(c *consumer, v verdict) {
 	case missing:
 		op.missedBy = append(op.missedBy, c)
 	}
-	op.unguarded = op.unguarded || v.unguarded()
+	op.noteForResend(c, v)
 }
 
-func (v verdict) unguarded() bool { return v == appliedLongAgo || v == pastRetention }
+func (op *operation) noteForResend(c *consumer, v verdict) {
+	switch v {
+	case appliedLongAgo, pastRetention:
+		op.unguarded = true
+	case discarded, beforeStart:
+		op.unwantedBy = append(op.unwantedBy, c)
+	}
+}
 
 func (r *run) readLog(ctx context.Context, pages chan<- page) error {
 	var start tables.SentPlace

@@ -53,6 +53,7 @@ type Request struct {
 
 // Message is an operation that some consumers are missing.
 type Message struct {
+	Topic string
 	// Key has no Consumer.
 	Key                    oncemill.Key
 	MessageID, OrderingKey string

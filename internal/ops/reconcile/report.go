@@ -62,6 +62,8 @@ type Consumer struct {
 	OldestMissing time.Time
 	// Stopped is set if it is paused, or no process runs it. What it misses may then still be with the broker.
 	Stopped bool
+	// ResendRisk is empty if all that it does with a message that is sent again is skip or apply it.
+	ResendRisk string
 }
 
 // Report is what a run has found. Its times are by the clock of the producer's database.
@@ -105,6 +107,7 @@ func (c *consumer) count(op *operation, v verdict) {
 
 func (r *run) finishReport() {
 	for _, c := range r.consumers {
+		c.report.ResendRisk = c.resendRisk()
 		if c.asked {
 			r.report.Consumers = append(r.report.Consumers, c.report)
 		} else {
@@ -140,6 +143,7 @@ func (r Report) Warnings() []string {
 	for _, c := range r.Consumers {
 		name := display.Text(c.Name)
 		add(c.Unreconcilable != "", "the consumer %s cannot be reconciled: %s", name, c.Unreconcilable)
+		add(c.TooRecent > 0 && c.TooRecent == r.Sent, "every message is within the grace, so it is too early to tell for the consumer %s", name)
 		add(c.PastRetention > 0, "the consumer %s may have pruned the records of %s, which cannot be checked", name, display.Count(c.PastRetention, "message"))
 		add(c.Unidentified > 0, "the log gives no usable key for %s, which cannot be looked up at the consumer %s", display.Count(c.Unidentified, "message"), name)
 		add(c.Missing > 0 && c.Stopped, "the consumer %s is paused or not running, so what it misses may still be with the broker", name)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/tables"
-	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // Hindrance says why a missing message is not sent again. It is empty if nothing is in the way.
@@ -43,11 +43,16 @@ func (r *run) handleMissing(ctx context.Context, lost []*operation) error {
 	for _, op := range lost {
 		if op.hindrance != "" {
 			r.report.Hindered[op.hindrance]++
+		} else {
+			for _, c := range op.unwantedBy {
+				c.revived++
+			}
 		}
 		if r.OnMissing == nil {
 			continue
 		}
-		m := Message{Key: op.key, MessageID: op.source.Row.MessageID, OrderingKey: OrderingKeyOf(&op.source.Row), SentAt: op.firstSent(), Hindrance: op.hindrance}
+		row := &op.source.Row
+		m := Message{Topic: r.Topic, Key: op.key, MessageID: row.MessageID, OrderingKey: row.OrderingKey, SentAt: op.firstSent(), Hindrance: op.hindrance}
 		for _, c := range op.missedBy {
 			m.Consumers = append(m.Consumers, c.row.Name)
 		}
@@ -69,7 +74,7 @@ func (r *run) findHindrances(ctx context.Context, lost []*operation) error {
 			return err
 		}
 		for i, v := range verdicts {
-			lost[i].unguarded = lost[i].unguarded || v.unguarded()
+			lost[i].noteForResend(c, v)
 		}
 	}
 	if err := r.findOnTheirWay(ctx, lost); err != nil {
@@ -99,7 +104,7 @@ func (r *run) findOnTheirWay(ctx context.Context, lost []*operation) error {
 	byKey := make(map[oncemill.Key]*operation, len(lost))
 	var ids, orderingKeys []string
 	for _, op := range lost {
-		row := tables.OutboxRow{Topic: r.Topic, OrderingKey: OrderingKeyOf(&op.source.Row)}
+		row := &op.source.Row
 		byKey[op.key], ids, orderingKeys = op, append(ids, op.key.BizID), append(orderingKeys, row.OrderingKey, row.AsideKey())
 	}
 	log := r.producer.Tables().Sent
@@ -121,15 +126,16 @@ func (r *run) findOnTheirWay(ctx context.Context, lost []*operation) error {
 	})
 }
 
-// OrderingKeyOf returns a row's own ordering key, also if the relay had set the row aside.
-func OrderingKeyOf(row *tables.OutboxRow) string {
-	if row.IsAside() {
-		msg, _ := row.Message()
-		if key := wire.Header(msg.Metadata, oncemill.MetadataKey); len(key) <= oncemill.MaxKeyBytes {
-			return key
-		}
+func (c *consumer) resendRisk() string {
+	switch {
+	case c.row.Keying == tables.KeyedInRedis:
+		return "its leases are in Redis, and it acts again on any message whose mark has expired there"
+	case c.row.Keying != tables.KeyedAsSent:
+		return "it has keys of its own, and if those are offsets it APPLIES THE MESSAGES AGAIN"
+	case c.revived > 0:
+		return "it will also run " + display.Count(c.revived, "message") + " that it had discarded, or that came before it began"
 	}
-	return row.OrderingKey
+	return ""
 }
 
 func (r *run) resend(ctx context.Context, lost []*operation) error {
@@ -145,7 +151,7 @@ func (r *run) resend(ctx context.Context, lost []*operation) error {
 		if key, _ := keyIn(&row); key != op.key {
 			row.BizID = op.source.Row.BizID
 		}
-		rows = append(rows, tables.Resend{ID: op.source.Place.ID, BizID: row.BizID, OrderingKey: OrderingKeyOf(&row), WrittenAt: op.written})
+		rows = append(rows, tables.Resend{ID: op.source.Place.ID, BizID: row.BizID, WrittenAt: op.written})
 	}
 	if len(rows) == 0 {
 		return nil

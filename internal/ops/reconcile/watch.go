@@ -19,8 +19,6 @@ type Job struct {
 	Request
 	// Since is how far back each round looks, and Interval the time between rounds.
 	Since, Interval time.Duration
-	// OnMissing, if set, takes the place of the request's.
-	OnMissing func(topic string, m Message) error
 }
 
 // Watch runs a job until ctx ends, and then returns nil. Of the processes that run the same
@@ -135,9 +133,6 @@ func (w *watcher) check(ctx context.Context, topic string) error {
 	if req.From, err = w.from(ctx, topic, names); err != nil {
 		return err
 	}
-	if w.OnMissing != nil {
-		req.OnMissing = func(m Message) error { return w.OnMissing(topic, m) }
-	}
 	report, err := Run(ctx, w.producer, w.consumerDBs, req)
 	if err != nil {
 		return err
@@ -185,6 +180,11 @@ func (w *watcher) log(ctx context.Context, r Report) {
 	}
 	if r.Resent > 0 {
 		log.WarnContext(ctx, "missing messages are sent again, to every group of their topic", "topic", r.Topic, "messages", r.Resent)
+		for _, c := range slices.Concat(r.Consumers, r.Others) {
+			if c.ResendRisk != "" {
+				log.WarnContext(ctx, "a consumer may act on messages that are sent again", "topic", r.Topic, "consumer", c.Name, "reason", c.ResendRisk)
+			}
+		}
 	}
 	for why, n := range r.Hindered {
 		if w.Resend {
