@@ -112,7 +112,6 @@ func testDiscard(t *testing.T, browser *rod.Browser) {
 		s.Dead(seed.Message{Consumer: "stock", BizID: fmt.Sprint("A-", i+1), Topic: "orders", Error: cause})
 	}
 	p := newTab(t, browser, s.url+"dead")
-	p.MustElement("summary").MustClick()
 	p.MustElement("[name=error]").MustInput("tea")
 	p.click("^Filter$")
 	ask := func() {

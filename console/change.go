@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
+	"github.com/oncemill/oncemill/internal/ops/inspect"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
 )
@@ -37,7 +38,7 @@ type confirmView struct {
 	StandInRisk                   string
 	Groups                        []groupView
 	MoreGroups                    int64
-	Messages                      []messageRow
+	Messages                      []inspect.Parked
 	// Chosen is the encoded selection. Ticket tells this confirmation from a later one of the same messages.
 	Chosen, Ticket string
 	// Addresses.

@@ -31,7 +31,7 @@ type listView struct {
 	Total, Replaying, From, To int64
 	GroupCount                 int64
 	Groups                     []groupView
-	Messages                   []messageRow
+	Messages                   []inspect.Parked
 	// All is the actions on all that match.
 	All []actionLink
 	// Here is the query with which a change returns to this page.
@@ -43,7 +43,9 @@ type listView struct {
 type groupView struct {
 	*kept.Group
 	Owner, Kind display.Text
-	Erased      bool
+	// Example is the whole error of the newest message, if that says more than Kind.
+	Example display.Text
+	Erased  bool
 	// List is the address of the group's messages.
 	List    string
 	Actions []actionLink
@@ -52,11 +54,6 @@ type groupView struct {
 type actionLink struct {
 	Label, Address string
 	Danger         bool
-}
-
-type messageRow struct {
-	inspect.Parked
-	Erased bool
 }
 
 func (c *Console) dead(w http.ResponseWriter, r *http.Request, query url.Values) error {
@@ -83,14 +80,21 @@ func (c *Console) list(w http.ResponseWriter, r *http.Request, query url.Values,
 
 	var found kept.Found
 	var from, to int
+	skip, _ := strconv.Atoi(query.Get("groups"))
 	if err := c.query(r.Context(), func(ctx context.Context) (err error) {
 		if found, err = c.kept.Find(ctx, s.Search); err != nil {
 			return err
 		}
 		from = pageStart(found.Matches, s.Filter.After)
 		to = min(from+pageSize, len(found.Matches))
-		v.Messages, err = c.rows(ctx, found.Matches[from:to])
-		return err
+		if v.Messages, err = c.rows(ctx, found.Matches[from:to]); err != nil {
+			return err
+		}
+		if skip < 0 || skip >= len(found.Groups) {
+			skip = 0
+		}
+		v.Groups = groupViews(first, found.Groups[skip:min(skip+groupsPerPage, len(found.Groups))])
+		return c.addExamples(ctx, v.Groups)
 	}); err != nil {
 		return err
 	}
@@ -101,18 +105,12 @@ func (c *Console) list(w http.ResponseWriter, r *http.Request, query url.Values,
 	if to < len(found.Matches) {
 		v.Older = first.list(url.Values{"after": {found.Matches[to-1].Ref.String()}})
 	}
-
-	skip, _ := strconv.Atoi(query.Get("groups"))
-	if skip < 0 || skip >= len(found.Groups) {
-		skip = 0
-	} else if skip > 0 {
+	if v.GroupCount = int64(len(found.Groups)); skip > 0 {
 		v.LargestGroups = first.list(nil)
 	}
-	end := min(skip+groupsPerPage, len(found.Groups))
-	if end < len(found.Groups) {
+	if end := skip + groupsPerPage; end < len(found.Groups) {
 		v.MoreGroups = first.list(url.Values{"groups": {strconv.Itoa(end)}})
 	}
-	v.GroupCount, v.Groups = int64(len(found.Groups)), groupViews(first, found.Groups[skip:end])
 	if c.cfg.AllowChanges {
 		for i := range v.Groups {
 			g := &v.Groups[i]
@@ -144,7 +142,7 @@ func pageStart(newestFirst []kept.Match, after tables.Ref) int {
 }
 
 // rows reads the matches for a table, the newest first. It leaves out any that has just gone.
-func (c *Console) rows(ctx context.Context, matches []kept.Match) (rows []messageRow, _ error) {
+func (c *Console) rows(ctx context.Context, matches []kept.Match) (rows []inspect.Parked, _ error) {
 	for _, source := range [...]tables.Source{tables.FromOutbox, tables.FromConsumer, tables.FromWaiting} {
 		var ids []int64
 		for _, m := range matches {
@@ -159,23 +157,32 @@ func (c *Console) rows(ctx context.Context, matches []kept.Match) (rows []messag
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range list.Messages {
-			rows = append(rows, messageRow{m, isErased(m)})
-		}
+		rows = append(rows, list.Messages...)
 	}
 	return rows, nil
 }
 
-func isErased(m inspect.Parked) bool { return m.Reason == reasonErased }
-
-const reasonErased = "erased"
-
 func groupViews(s scope, groups []*kept.Group) []groupView {
 	views := make([]groupView, len(groups))
 	for i, g := range groups {
-		views[i] = groupView{Group: g, Owner: display.Text(g.Owner), Kind: display.Text(g.Kind), Erased: g.Reason == reasonErased, List: s.of(g).list(nil)}
+		views[i] = groupView{Group: g, Owner: display.Text(g.Owner), Kind: display.Text(g.Kind), Erased: g.Kind == tables.ErasedError, List: s.of(g).list(nil)}
 	}
 	return views
+}
+
+// addExamples gives each group a real error, which has the status codes and hosts that its kind leaves out.
+func (c *Console) addExamples(ctx context.Context, groups []groupView) error {
+	newest := make([]kept.Match, len(groups))
+	for i, g := range groups {
+		newest[i].Ref = g.Newest
+	}
+	rows, err := c.rows(ctx, newest)
+	for _, row := range rows {
+		if g := &groups[slices.Index(newest, kept.Match{Ref: row.Ref})]; row.Error != g.Kind {
+			g.Example = row.Error
+		}
+	}
+	return err
 }
 
 // actionLinks leads to the confirmation of each action on the scope. which words its size.

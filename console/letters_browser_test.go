@@ -116,7 +116,6 @@ func testPastedError(t *testing.T, p tab, s site) {
 		ref := s.Dead(seed.Message{Consumer: "stock", BizID: cause[:4], Topic: "orders", Error: cause})
 		p.visit(s.url + "dead")
 		copied := p.MustEval(`start => [...document.querySelectorAll("form code")].map(e => e.innerText).findLast(s => s.startsWith(start))`, cause[:4]).Str()
-		p.MustEval(`() => document.querySelector("summary")?.click()`)
 		p.MustElement("[name=error]").MustInput(copied)
 		p.click("^Filter$")
 		assert.Equal(t, []string{ref.String()}, p.texts("a[href^=message]"), cause)

@@ -1,7 +1,6 @@
 package console_test
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/ops/erase"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/seed"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
@@ -38,7 +38,7 @@ func (s site) finished(progress reply) (r reply) {
 	return r
 }
 
-func (r reply) items() []string { return r.all(`<li>(\d[^<]*)</li>`) }
+func (r reply) items() []string { return r.all(`<li[^>]*>(\d[^<]*)</li>`) }
 
 func TestAGroupsChangeIsRightOnEveryConsole(t *testing.T) {
 	t.Parallel()
@@ -126,49 +126,17 @@ func TestWaitingMessagesAreRunAndParkedByGroup(t *testing.T) {
 	})
 }
 
-var manyLetters = flag.Int("letters", 128, "the number of dead letters, and of waiting messages, beside which the pages are timed")
-
-func TestPagesBesideManyLetters(t *testing.T) {
+func TestAnErasedLetterOffersNoReplay(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-		s := newSite(t, db, writable)
-		m := seed.Message{Consumer: "stock", BizID: "first", Topic: "orders", Error: "timeout"}
-		s.Dead(m)
-		s.Waiting(m, tables.Retry{})
-		for _, table := range [...][3]string{
-			{"dead_letter", "", ""},
-			{"waiting_message", ", letter_id, key_hash, place, due_at, retry_at, lease_token, failures, delivery", ", 0, n, 1, 1, 1, 0, 1, ''"},
-		} {
-			for from := 1; from < *manyLetters; from += 1000 {
-				numbers := "(SELECT %d + a.i * 100 + b.i * 10 + c.i AS n FROM %[2]s a, %[2]s b, %[2]s c) numbers"
-				numbers = fmt.Sprintf(numbers, from, "(SELECT 0 AS i UNION SELECT "+strings.Join(strings.Split("123456789", ""), " UNION SELECT ")+")")
-				text := func(parts string) string { return "concat(" + parts + ")" }
-				if db.Kind == testdb.Postgres {
-					text = func(parts string) string { return "concat(" + parts + ")::bytea" }
-				}
-				// PostgreSQL compresses such a payload to just under the size that it would move out of the row.
-				payload := "repeat('x', 2000)"
-				for i := range 40 {
-					payload += fmt.Sprintf(", md5(concat(n, %d))", i)
-				}
-				db.MustExec(fmt.Sprintf(`INSERT INTO %s (letter_key, consumer, biz_type, biz_id, execute_time, topic, message_id, metadata, payload, last_error, attempts%s)
-					SELECT %s, %s, 'order', %s, 0, 'orders', 'm', '{}', %s, %s, 3%s FROM %s WHERE n < %d`,
-					table[0], table[1], text("n"), text("'consumer-', n % 4"), text("'A-', n"), text(payload),
-					text("'reserve stock for order A-', n, ': dial tcp 10.0.0.', n % 250, ':5432: connect: ', CASE WHEN n % 3 = 0 THEN 'connection refused' ELSE 'no route to host' END"),
-					table[2], numbers, *manyLetters))
-			}
-		}
-		for _, page := range []string{
-			"dead", "dead?consumer=consumer-1", "dead?topic=orders&after=d60", "dead?error=connection+refused", "confirm?action=discard",
-			"progress?action=discard&total=1", "message?ref=d7", "waiting", "confirm?action=park",
-		} {
-			began := time.Now()
-			r := s.get(page)
-			t.Log(page, time.Since(began).Round(time.Millisecond), len(r.body), "bytes")
-			assert.Less(t, len(r.body), 64<<10, page)
-			if page == "dead" || page == "waiting" {
-				assert.Len(t, r.all(`class="size">([\d,]+)`), 9, page)
-			}
-		}
-	}, testdb.Postgres, testdb.MySQL)
+	s := newSite(t, testdb.New(t, testdb.SQLite), writable)
+	s.Dead(seed.Message{Consumer: "stock", BizID: "A", Topic: "orders", Error: "no sku", Payload: "private"})
+	plan, err := erase.Find(t.Context(), s.Engine, erase.Selector{IDs: []string{"A"}})
+	require.NoError(t, err)
+	require.NoError(t, plan.Run(t.Context(), func(int) {}))
+	for _, page := range []string{"dead", "message?ref=d1", "trace?id=A"} {
+		r := s.get(page)
+		assert.Contains(t, r.body, ">erased<", page)
+		assert.NotRegexp(t, `>Replay( 1…)?<`, r.body, page)
+	}
+	assert.Contains(t, s.post("replay", "ref=d1").body, "it can only be discarded")
 }

@@ -35,7 +35,6 @@ type messageView struct {
 	Content     string
 	Binary      bool
 	ShownBytes  int64
-	Erased      bool
 	Mismatch    *kept.Mismatch
 	// History is what happened to the message, oldest first.
 	History []historyView
@@ -78,7 +77,7 @@ func (c *Console) message(w http.ResponseWriter, r *http.Request, query url.Valu
 	}
 	v := messageView{
 		Parked: m.Parked, MoreHeaders: int64(max(len(m.Metadata)-maxHeaders, 0)),
-		Erased: isErased(m.Parked), Back: queryPart(url.Values{"id": {m.BizID.String()}}),
+		Back: queryPart(url.Values{"id": {m.BizID.String()}}),
 	}
 	c.addBackground(r.Context(), &v)
 	for _, h := range m.Metadata[:min(len(m.Metadata), maxHeaders)] {
@@ -123,15 +122,21 @@ func (c *Console) addBackground(ctx context.Context, v *messageView) {
 // owns reports whether an entry of the message's bizId is about this message. An entry
 // that names its ref is, whatever key the message had then.
 func (v *messageView) owns(e tables.HistoryEntry) bool {
-	if e.Kind == tables.HistoryErased || (e.Actor != "" && e.Detail == v.Ref.String()) {
+	if e.Actor != "" && e.Detail == v.Ref.String() {
 		return true
 	}
 	if v.Ref.Source == tables.FromOutbox || e.Key.Consumer != string(v.Consumer) || e.Key.ExecuteTime != v.ExecuteTime {
 		return false
 	}
 	// A mismatch that is applied as new gets a suffix on its bizType.
-	return e.Key.BizType == string(v.BizType) ||
-		(v.Mismatch != nil && (strings.HasPrefix(string(v.BizType), e.Key.BizType+"#") || (v.Mismatch.AsNew != nil && e.Key.BizType == string(v.Mismatch.AsNew.BizType))))
+	switch bizType, why := string(v.BizType), v.Mismatch; {
+	case why != nil && why.Decided && strings.HasPrefix(bizType, e.Key.BizType+"#"):
+		return true
+	case why != nil && why.AsNew != nil && e.Key.BizType == string(why.AsNew.BizType):
+		return true
+	default:
+		return e.Key.BizType == bizType
+	}
 }
 
 func shownEntry(e tables.HistoryEntry) historyView {

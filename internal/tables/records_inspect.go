@@ -189,7 +189,8 @@ func (r *Records) CountArchived(ctx context.Context) (int64, error) {
 // Of returns the record of a key, or nil.
 func (r *Records) Of(ctx context.Context, key oncemill.Key) (*StoredRecord, error) {
 	// A key's record is one of those that differ only in their executeTime.
-	found, err := r.read(ctx, r.shardOf(key.BizID).byPrefixAndID, []byte(key.Consumer), []byte(key.BizType), []byte(key.BizID), AllBytes)
+	found, err := r.read(ctx, withList(r.shardOf(key.BizID).byPrefixAndID, "?", 1),
+		[]byte(key.Consumer), []byte(key.BizType), []byte(key.BizID), AllBytes)
 	for i := range found {
 		if found[i].Key == key {
 			return &found[i], err

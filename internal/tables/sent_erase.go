@@ -12,8 +12,8 @@ import (
 // and the history. People erase seldom, so each is rendered when it is run.
 type Eraser struct{ db *database.DB }
 
-// erasedError takes the place of an error, which may quote the payload.
-const erasedError = "(erased)"
+// ErasedError takes the place of an error, which may quote the payload.
+const ErasedError = "(erased)"
 
 // LoggedWithIDs calls each for the log's rows whose biz_id column is one of ids.
 func (e Eraser) LoggedWithIDs(ctx context.Context, ids []string, each func(*LoggedRow)) error {
@@ -49,7 +49,7 @@ func (e Eraser) Letter(ctx context.Context, tx dbconn.Execer, letter Kept, metad
 		{{updateByID}} SET payload = ?, metadata = ?, delivery = ?, split_bytes = NULL, last_error = ?, replaying = 0,
 			reason = CASE WHEN reason = ? THEN reason ELSE ? END
 		WHERE id = ?`),
-		[]byte{}, metadata, dialect.NotNull(letter.Content.Delivery), []byte(erasedError), []byte(ReasonCommittedEarly), []byte(letter.Reason), letter.Ref.ID)
+		[]byte{}, metadata, dialect.NotNull(letter.Content.Delivery), []byte(ErasedError), []byte(ReasonCommittedEarly), []byte(letter.Reason), letter.Ref.ID)
 	if err == nil {
 		err = newParts(e.db).remove(ctx, tx, letter.LetterKey)
 	}
@@ -63,7 +63,7 @@ func (e Eraser) Letter(ctx context.Context, tx dbconn.Execer, letter Kept, metad
 const withErrors = `biz_id = ? AND kind IN (?, ?) AND detail <> ?`
 
 func withErrorsArgs(bizID string) []any {
-	return []any{[]byte(bizID), []byte(HistoryFailed), []byte(HistoryParked), []byte(erasedError)}
+	return []any{[]byte(bizID), []byte(HistoryFailed), []byte(HistoryParked), []byte(ErasedError)}
 }
 
 // CountErrors counts the errors that the history has for an id.
@@ -74,7 +74,7 @@ func (e Eraser) CountErrors(ctx context.Context, bizID string) (int64, error) {
 // Errors removes the text of those errors.
 func (e Eraser) Errors(ctx context.Context, tx dbconn.Execer, bizID string) error {
 	_, err := e.db.Exec(ctx, tx, renderer(e.db, e.db.Layout().History())(`UPDATE {{table}} SET detail = ? WHERE `+withErrors),
-		append([]any{[]byte(erasedError)}, withErrorsArgs(bizID)...)...)
+		append([]any{[]byte(ErasedError)}, withErrorsArgs(bizID)...)...)
 	return err
 }
 

@@ -16,19 +16,22 @@ import (
 // Parked is how a [tables.Kept] is shown. It leaves out the message, so that a
 // page of them is small however large the payloads are.
 type Parked struct {
-	Ref          tables.Ref   `json:"ref"`
-	Consumer     display.Text `json:"consumer,omitempty"`
-	BizType      display.Text `json:"bizType"`
-	BizID        display.Text `json:"bizId"`
-	ExecuteTime  int64        `json:"executeTime,omitempty"`
-	MessageID    display.Text `json:"messageId"`
-	Topic        display.Text `json:"topic"`
-	Error        display.Text `json:"error"`
-	Reason       display.Text `json:"reason,omitempty"`
-	Attempts     int64        `json:"attempts"`
-	Replaying    bool         `json:"replaying"`
-	ParkedAt     time.Time    `json:"parkedAt,omitzero"`
-	PayloadBytes int64        `json:"payloadBytes"`
+	Ref         tables.Ref   `json:"ref"`
+	Consumer    display.Text `json:"consumer,omitempty"`
+	BizType     display.Text `json:"bizType"`
+	BizID       display.Text `json:"bizId"`
+	ExecuteTime int64        `json:"executeTime,omitempty"`
+	MessageID   display.Text `json:"messageId"`
+	Topic       display.Text `json:"topic"`
+	Error       display.Text `json:"error"`
+	Reason      display.Text `json:"reason,omitempty"`
+	Attempts    int64        `json:"attempts"`
+	Replaying   bool         `json:"replaying"`
+	// Erased is set if the content was erased. A list, which reads no content, misses
+	// that once a repeat of the message has given the letter a new error.
+	Erased       bool      `json:"erased,omitempty"`
+	ParkedAt     time.Time `json:"parkedAt,omitzero"`
+	PayloadBytes int64     `json:"payloadBytes"`
 	// Wait is set only for a waiting row, which has no ParkedAt.
 	*Wait
 }
@@ -38,7 +41,7 @@ func shown(k *tables.Kept) Parked {
 		Ref: k.Ref, Consumer: display.Text(k.Key.Consumer), BizType: display.Text(k.Key.BizType), BizID: display.Text(k.Key.BizID),
 		ExecuteTime: k.Key.ExecuteTime, MessageID: display.Text(k.Content.MessageID), Topic: display.Text(k.Topic),
 		Error: display.Text(k.Error), Reason: display.Text(k.Reason), Attempts: int64(k.Attempts), Replaying: k.Replaying,
-		ParkedAt: k.ParkedAt, PayloadBytes: k.PayloadBytes,
+		ParkedAt: k.ParkedAt, PayloadBytes: k.PayloadBytes, Erased: k.PayloadBytes == 0 && k.Error == tables.ErasedError,
 	}
 	if k.Wait != nil {
 		p.Wait, p.ParkedAt = shownWait(k), time.Time{}
@@ -112,7 +115,7 @@ func (s Store) Get(ctx context.Context, ref tables.Ref, payloadBytes int) (Messa
 		return m, nil // the content is its letter's
 	}
 	md, err := wire.DecodeMetadata(k.Content.Metadata)
-	if errors.Is(err, wire.ErrErased) {
+	if m.Erased = errors.Is(err, wire.ErrErased); m.Erased {
 		md["(erased)"] = "the payload and the other headers"
 	} else if err != nil {
 		// This is why the row was parked, so it is what the operator needs to see.
