@@ -38,6 +38,7 @@ type Set struct {
 	Routes          *Routes
 	Reconciliations *Reconciliations
 	History         *History
+	Evidence        *Evidence
 
 	WaitingReport *WaitingReport
 	LeaseReport   *LeaseReport
@@ -55,6 +56,7 @@ func New(db *database.DB) *Set {
 		Responses: newResponses(db), Tokens: newTokens(db), Leases: newLeases(db), User: UserTables{db},
 		Consumers: newConsumers(db), Holdings: newHoldings(db),
 		Sent: newSent(db), Routes: newRoutes(db), Reconciliations: newReconciliations(db), History: newHistory(db),
+		Evidence: newEvidence(db),
 
 		WaitingReport: newWaitingReport(db), LeaseReport: newLeaseReport(db),
 		db: db, now: renderer(db, "")(`SELECT {{millis now}}`),
@@ -67,6 +69,15 @@ func (s *Set) Now(ctx context.Context) (time.Time, error) {
 	var ms int64
 	err := dbconn.QueryRow(ctx, s.db.Pool(), s.now, nil, &ms)
 	return time.UnixMilli(ms).UTC(), err
+}
+
+// IDsIn returns those of bizIDs that some row of a table has. The table must have an index on biz_id.
+func (s *Set) IDsIn(ctx context.Context, table string, bizIDs []string) (present []string, err error) {
+	err = s.db.Query(ctx, s.db.Pool(), func(scan dbconn.Scan) error {
+		present = append(present, "")
+		return scan(dbconn.Text(&present[len(present)-1]))
+	}, withList("SELECT DISTINCT biz_id FROM "+table+" WHERE biz_id IN (...)", "?", len(bizIDs)), appendNames(nil, bizIDs)...)
+	return present, err
 }
 
 // Layout names the tables, and knows what this user may do to them.
