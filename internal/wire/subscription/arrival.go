@@ -17,6 +17,9 @@ type Arrival struct {
 	// queue to itself, and since which it has kept it. Whatever an earlier owner stored
 	// about the messages before this one was stored by then.
 	OwnedSince time.Time
+	// SharedKeys is set if the handler reads the topic from several brokers. The message's ordering
+	// key then has an owner on each, and another owner may store a row for it at any time.
+	SharedKeys bool
 	// Closing ends when a shutdown or a rebalance begins. The message's own context
 	// outlasts it, so that a running handler can finish. Nothing new should start.
 	Closing context.Context

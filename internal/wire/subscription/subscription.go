@@ -6,7 +6,6 @@
 package subscription
 
 import (
-	"bytes"
 	"context"
 	"sync"
 	"time"
@@ -81,8 +80,7 @@ func (s *Subscription) Wait() {
 func (s *Subscription) Deliver(msg *message.Message, prepare func(context.Context) context.Context) (acked bool) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(s.ctx))
 	defer cancel()
-	own := msg.Copy()
-	own.Payload = bytes.Clone(msg.Payload)
+	own := deepCopy(msg)
 	own.SetContext(prepare(s.withArrival(ctx, msg)))
 	ack, nack := own.Acked(), own.Nacked()
 	if !s.send(own) {

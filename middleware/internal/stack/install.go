@@ -1,7 +1,6 @@
 package stack
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"reflect"
@@ -62,12 +61,8 @@ func (s *subscriber) String() string {
 	return strings.TrimLeft(fmt.Sprintf("%T", s.Subscriber), "*")
 }
 
-const (
-	// greetingLimit is how long Subscribe waits for a greeting, which a user's own decorator may have dropped.
-	greetingLimit = 5 * time.Second
-	// foreignGrace is how long a handler behind a foreign subscriber may take to finish at a shutdown.
-	foreignGrace = 10 * time.Second
-)
+// greetingLimit is how long Subscribe waits for a greeting, which a user's own decorator may have dropped.
+const greetingLimit = 5 * time.Second
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	s.stack.registry.noteRouter(ctx, s.router)
@@ -159,41 +154,19 @@ func (p *pump) pass(msg *message.Message) {
 	p.out <- msg
 }
 
-// adopt gives a foreign subscriber's message what our adapters give theirs: a way back
-// in, and a context that lets its handler finish after a shutdown has begun.
+// adopt makes the pump the way back in for a foreign subscriber's message.
 func (p *pump) adopt(msg *message.Message) {
-	theirs := msg.Context()
 	if p.foreign == nil {
-		p.foreignSubscription(withRouterValues{p.ctx, theirs})
+		p.foreignSubscription(withRouterValues{p.ctx, msg.Context()})
 	}
 	if p.ownedSince.IsZero() {
 		p.ownedSince = time.Now()
 	}
-	original := msg.Copy()
-	original.Payload = bytes.Clone(original.Payload)
-	ctx := subscription.WithArrival(context.WithoutCancel(theirs),
-		&subscription.Arrival{Subscription: p.foreign, Original: original, OwnedSince: p.ownedSince, Closing: p.ctx})
-	ctx, cancel := context.WithCancel(ctx)
-	msg.SetContext(ctx)
-	acked, nacked := msg.Acked(), msg.Nacked()
-	go func() {
-		defer cancel()
-		select {
-		case <-acked:
-		case <-nacked:
-		case <-theirs.Done():
-		case <-p.ctx.Done():
-		}
-		select {
-		case <-acked:
-		case <-nacked:
-		case <-time.After(foreignGrace):
-		}
-	}()
+	p.foreign.Adopt(msg, p.ownedSince)
 }
 
 func (p *pump) foreignSubscription(ctx context.Context) *subscription.Subscription {
-	p.foreign = subscription.New(ctx, p.cancel, subscription.Names{Topic: p.topic}, p.out, foreignGrace)
+	p.foreign = subscription.New(ctx, p.cancel, subscription.Names{Topic: p.topic}, p.out, subscription.ForeignGrace)
 	return p.foreign
 }
 

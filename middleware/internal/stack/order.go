@@ -4,6 +4,9 @@ package stack
 // the waiting table. A broker gives a process a key's next message only after the one
 // before is acked, and a waiting row is stored before its ack. So a fresh message need
 // only ask whether its key has a row, and it does not even ask if its consumer has none.
+//
+// That shortcut holds because only a key's owner stores its rows. A handler that reads from
+// several brokers gives the key an owner on each, perhaps in other processes, so it always asks.
 
 import (
 	"context"
@@ -35,15 +38,7 @@ func (r *retrier) keyState(hash int64) (tables.KeyState, error) {
 	if m.due != nil {
 		return tables.KeyFree, nil // the poller has checked
 	}
-	since := m.arrival.OwnedSince
-	if unmerged := m.member.UnmergedSince(); unmerged.After(since) {
-		since = unmerged // a merge stores rows as an earlier owner does
-	}
-	empty, askAgain := c.knownEmpty(since)
-	if askAgain {
-		r.poller.surveyNow()
-	}
-	if empty {
+	if !m.arrival.SharedKeys && r.nothingWaits() {
 		return tables.KeyFree, nil
 	}
 	state, err := r.lookUp(c, m, hash)
@@ -55,6 +50,19 @@ func (r *retrier) keyState(hash int64) (tables.KeyState, error) {
 		return tables.KeyFree, err
 	}
 	return tables.KeyHeld, nil
+}
+
+// nothingWaits reports whether a survey has found no row of the consumer since this process became the key's owner.
+func (r *retrier) nothingWaits() bool {
+	since := r.m.arrival.OwnedSince
+	if unmerged := r.m.member.UnmergedSince(); unmerged.After(since) {
+		since = unmerged // a merge stores rows as an earlier owner does
+	}
+	empty, askAgain := r.consumer.knownEmpty(since)
+	if askAgain {
+		r.poller.surveyNow()
+	}
+	return empty
 }
 
 // keyLookups lets the messages that ask about their keys at about the same time share a statement.
