@@ -16,14 +16,16 @@ import (
 // fingerprintBytes is the size of the fingerprint columns.
 const fingerprintBytes = 16
 
+// brokerTypes are the places that only one kind of broker has for an event's type.
+var brokerTypes = []string{wire.MetadataRocketMQTag, wire.MetadataAMQPRoutingKey, wire.MetadataAMQPType}
+
 // typeHeaders say what happened, where the body does not. Stored fingerprints
 // derive from this list: a new name makes mismatches of repeats that carry it.
-var typeHeaders = []string{
-	wire.MetadataRocketMQTag, wire.MetadataAMQPRoutingKey, wire.MetadataAMQPType,
+var typeHeaders = slices.Concat(brokerTypes, []string{
 	// Spring's JSON converters, and CloudEvents.
 	"__TypeId__", "ce_type", "ce-type", "cloudEvents_type", "cloudEvents:type",
 	"type", "eventType", "event_type", "event-type", "messageType", "message_type", "message-type",
-}
+})
 
 // Content is what must be equal in two messages with one key, for the second to be
 // a repeat: the event type, and the payload or the part of it that the user chose.
@@ -33,7 +35,9 @@ type Content struct {
 
 	eventType [][]byte
 	payload   []byte
-	partial   bool
+	// part is what the user chose to compare, if partial is set.
+	part    []byte
+	partial bool
 }
 
 // ContentOf describes the whole of a message that has the given key.
@@ -53,7 +57,7 @@ func (c Content) Narrow(msg *message.Message, compare func(*message.Message) ([]
 	if err != nil {
 		return c, fmt.Errorf("oncemill: Config.Compare: %w", err)
 	}
-	c.Fingerprint, c.partial = fingerprint(c.eventType, part), true
+	c.Fingerprint, c.part, c.partial = fingerprint(c.eventType, part), part, true
 	return c, nil
 }
 
@@ -66,13 +70,44 @@ func (c Content) Narrow(msg *message.Message, compare func(*message.Message) ([]
 func (c Content) Matches(first []byte, sameSending bool) bool {
 	return bytes.Equal(first, c.Fingerprint) ||
 		c.partial && bytes.Equal(first, fingerprint(c.eventType, c.payload)) ||
-		sameSending && len(c.eventType) > 0 && bytes.Equal(first, fingerprint(nil, c.payload))
+		sameSending && len(c.eventType) > 0 && bytes.Equal(first, fingerprint(nil, c.payload)) ||
+		c.matchesOnAnotherBroker(first)
+}
+
+// matchesOnAnotherBroker reports whether a stored fingerprint was made from this content, with the
+// same event type in another place. A producer that sends PAID as RocketMQ's tag must send it
+// as the routing key on RabbitMQ, and in a header on Kafka.
+func (c Content) matchesOnAnotherBroker(first []byte) bool {
+	body := c.payload
+	if c.partial {
+		body = c.part
+	}
+	sum := sha256.Sum256(body)
+	for i, header := range c.eventType {
+		name, value, _ := strings.Cut(string(header), "=")
+		places := brokerTypes
+		if containsFold(brokerTypes, name) {
+			places = typeHeaders
+		}
+		for _, place := range places {
+			moved := slices.Clone(c.eventType)
+			moved[i] = []byte(strings.ToLower(place) + "=" + value)
+			slices.SortFunc(moved, bytes.Compare)
+			if bytes.Equal(first, fingerprintOfSum(moved, sum)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // fingerprint is, without an event type, the start of the body's SHA-256, as in
 // every release.
 func fingerprint(eventType [][]byte, body []byte) []byte {
-	sum := sha256.Sum256(body)
+	return fingerprintOfSum(eventType, sha256.Sum256(body))
+}
+
+func fingerprintOfSum(eventType [][]byte, sum [sha256.Size]byte) []byte {
 	if len(eventType) == 0 {
 		return sum[:fingerprintBytes]
 	}
