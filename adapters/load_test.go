@@ -15,7 +15,7 @@ import (
 func cleanEnvironment(t *testing.T) {
 	t.Helper()
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "ONCEMILL_BROKER_") {
+		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "ONCEMILL_BROKER") || name == "ONCEMILL_ROUTES" {
 			t.Setenv(name, "")
 		}
 	}
@@ -94,7 +94,8 @@ func TestBadFileIsNamedWithoutThePassword(t *testing.T) {
 		"broker:\n  heartbeat: 5s":                              "go under options",
 		"broker:\n  tls: true":                                  "tls_enabled",
 		"broker:\n  tls:\n    cafile: x":                        "did you mean tls_ca_file?",
-		"brokers:\n  url: x":                                    `unknown section "brokers"`,
+		"brokr:\n  url: x":                                      `oncemill.yaml:1: unknown section "brokr"`,
+		"brokers:\n  kafka: {url: 'kafka://host'}":              "or call LoadBrokers",
 		"broker: amqp://ann:" + secret + "@host":                "broker must hold lines",
 		"amqp://ann:" + secret + "@host":                        "the file must hold lines",
 		"broker:\n  url: ann:" + secret + "@host":               "oncemill.yaml:2: the URL must start",

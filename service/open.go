@@ -72,7 +72,9 @@ func (s *Service) open(ctx context.Context, parts []Part) error {
 		return err
 	}
 	if s.broker == nil {
-		if s.broker, err = adapters.Open(ctx, loaded.Broker, drivers...); err != nil {
+		cfg := loaded.Brokers[configfile.DefaultBroker]
+		cfg.Logger, cfg.ConnectLater = s.log, true
+		if s.broker, err = adapters.Open(ctx, cfg, drivers...); err != nil {
 			return err
 		}
 	}
@@ -106,8 +108,7 @@ func (s *Service) configure() (settings.Settings, error) {
 		err = configfile.DecodeApp(path, cfg.App)
 	}
 	loaded.DatabaseURL = cmp.Or(strings.TrimSpace(cfg.DatabaseURL), loaded.DatabaseURL)
-	loaded.Broker.URL = cmp.Or(strings.TrimSpace(cfg.BrokerURL), loaded.Broker.URL)
-	loaded.Broker.Logger, loaded.Broker.ConnectLater = s.log, true
+	loaded.SetBrokerURL(cfg.BrokerURL)
 
 	cfg.Store.Logger = s.log
 	cfg.Store.TablePrefix = cmp.Or(cfg.Store.TablePrefix, loaded.TablePrefix)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -99,14 +101,20 @@ func (a *app) checkBroker(ctx context.Context, o doctorFlags, report *doctor.Rep
 		report.Add(doctor.Warn, "broker", "not checked, because none outside this process is named", howToNameABroker)
 		return
 	}
+	for _, name := range slices.Sorted(maps.Keys(a.settings.Brokers)) {
+		a.checkNamedBroker(ctx, name, o, report)
+	}
+}
+
+func (a *app) checkNamedBroker(ctx context.Context, name string, o doctorFlags, report *doctor.Report) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(o.timeout))
 	defer cancel()
-	broker, err := a.openBroker(ctx)
+	broker, err := a.openBroker(ctx, name)
 	if err != nil {
 		report.Add(doctor.Fail, "broker", err.Error(), "see that the broker is up, and check its URL, credentials and TLS settings")
 		return
 	}
-	report.Add(doctor.OK, "broker", a.settings.Broker.String()+" answers", "")
+	report.Add(doctor.OK, "broker", broker.Config().String()+" answers", "")
 	inspector, ok := driver.ConnOf(broker).(driver.Inspector)
 	if !ok {
 		return

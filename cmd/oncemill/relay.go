@@ -75,7 +75,7 @@ func (a *app) relay(ctx context.Context, address string, cfg outbox.RelayConfig)
 	if err != nil {
 		return err
 	}
-	broker, err := a.openBroker(ctx)
+	broker, err := a.openBroker(ctx, "default")
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (a *app) relay(ctx context.Context, address string, cfg outbox.RelayConfig)
 		return usagef("%s", relayFieldFlags.Replace(err.Error()))
 	}
 	work := func(ctx context.Context) error {
-		a.log.InfoContext(ctx, "relay started", "broker", a.settings.Broker, "listen", address)
+		a.log.InfoContext(ctx, "relay started", "broker", broker.Config(), "listen", address)
 		defer a.log.InfoContext(ctx, "relay stopped")
 		return relay.Run(ctx)
 	}

@@ -27,8 +27,8 @@ import (
 
 func openBroker(t *testing.T, url string) *adapters.Broker {
 	t.Helper()
-	a := app{settings: settings.Settings{Broker: adapters.Config{URL: url}}, log: slog.New(slog.DiscardHandler)}
-	broker, err := a.openBroker(t.Context())
+	a := app{settings: settings.Settings{Brokers: map[string]adapters.Config{"default": {URL: url}}}, log: slog.New(slog.DiscardHandler)}
+	broker, err := a.openBroker(t.Context(), "default")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = broker.Close() })
 	return broker

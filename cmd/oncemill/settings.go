@@ -18,7 +18,7 @@ func (a *app) configure(flags *pflag.FlagSet) (err error) {
 	}
 	s := &a.settings
 	s.DatabaseURL = cmp.Or(strings.TrimSpace(a.flags.db), s.DatabaseURL)
-	s.Broker.URL = cmp.Or(strings.TrimSpace(a.flags.broker), s.Broker.URL)
+	s.SetBrokerURL(a.flags.broker)
 	if flags.Changed("table-prefix") {
 		s.TablePrefix = a.flags.prefix
 	}

@@ -19,7 +19,11 @@ import (
 
 // Settings is what the file and the environment add up to. What neither sets is zero.
 type Settings struct {
-	Broker adapters.Config
+	// Brokers has every broker by name. That of the broker section is "default", and is there
+	// if any of its settings is, even with no URL.
+	Brokers map[string]adapters.Config
+	// Routes gives a broker's name for each topic, and for "*".
+	Routes map[string]string
 
 	DatabaseURL, TablePrefix string
 	Shards, MaxConnections   int
@@ -31,41 +35,55 @@ type Settings struct {
 // Path returns the file to read: the named one, else that of ONCEMILL_CONFIG, else "" for none.
 func Path(named string) string { return cmp.Or(named, os.Getenv("ONCEMILL_CONFIG")) }
 
-// Load reads both sections for every program, so a mistake in the file shows the
-// first time that it is used.
+// Load reads all of oncemill's sections for every program, so a mistake in the file
+// shows the first time that it is used.
 func Load(path string) (s Settings, err error) {
-	if s.Broker, err = adapters.LoadConfig(path); err != nil {
+	if s.Brokers, s.Routes, err = adapters.LoadBrokers(path); err != nil {
 		return s, err
 	}
-	database, err := configfile.Load(path, configfile.Database)
-	if err != nil {
-		return s, err
-	}
-	for _, setting := range database {
-		if err := s.apply(setting.Name, strings.TrimSpace(setting.Value)); err != nil {
-			return s, fmt.Errorf("%s: %w", setting.Origin, err)
-		}
-	}
-	return s, nil
+	err = s.load(path, configfile.Database, databaseSettings)
+	return s, err
 }
 
-func (s *Settings) apply(name, value string) error {
-	set, known := databaseSettings[name]
-	if !known {
-		names := slices.Sorted(maps.Keys(databaseSettings))
-		return fmt.Errorf("unknown database setting %s%s", configfile.Quote(name),
-			cmp.Or(configfile.Suggest(name, names), "; the settings are "+strings.Join(names, ", ")))
+// SetBrokerURL replaces the default broker's URL, unless url is blank.
+func (s *Settings) SetBrokerURL(url string) {
+	if url = strings.TrimSpace(url); url == "" {
+		return
 	}
-	if value == "" {
-		return nil
+	if s.Brokers == nil {
+		s.Brokers = map[string]adapters.Config{}
 	}
-	if err := set(s, value); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	cfg := s.Brokers[configfile.DefaultBroker]
+	cfg.URL = url
+	s.Brokers[configfile.DefaultBroker] = cfg
+}
+
+// section says how to set each of a section's settings.
+type section map[string]func(s *Settings, value string) error
+
+func (s *Settings) load(path string, name configfile.Section, known section) error {
+	all, err := configfile.Load(path, name)
+	if err != nil {
+		return err
+	}
+	for _, setting := range all {
+		set, value := known[setting.Name], strings.TrimSpace(setting.Value)
+		if set == nil {
+			names := slices.Sorted(maps.Keys(known))
+			return fmt.Errorf("%s: unknown %s setting %s%s", setting.Origin, name, configfile.Quote(setting.Name),
+				cmp.Or(configfile.Suggest(setting.Name, names), "; the settings are "+strings.Join(names, ", ")))
+		}
+		if value == "" {
+			continue
+		}
+		if err := set(s, value); err != nil {
+			return fmt.Errorf("%s: %s: %w", setting.Origin, setting.Name, err)
+		}
 	}
 	return nil
 }
 
-var databaseSettings = map[string]func(s *Settings, value string) error{
+var databaseSettings = section{
 	"url":          func(s *Settings, value string) error { s.DatabaseURL = value; return nil },
 	"table_prefix": func(s *Settings, value string) error { s.TablePrefix = value; return nil },
 	"shards": func(s *Settings, value string) (err error) {

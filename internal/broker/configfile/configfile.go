@@ -23,6 +23,10 @@ type Section string
 const (
 	Broker   Section = "broker"
 	Database Section = "database"
+	SentLog  Section = "sent_log"
+	// Brokers and Routes are read by [LoadBrokers] and [LoadRoutes].
+	Brokers Section = "brokers"
+	Routes  Section = "routes"
 	// App is the application's own, and is read by [DecodeApp].
 	App Section = "app"
 )

@@ -53,12 +53,13 @@ func (p *parser) section(data []byte, section Section) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	known := []string{string(Broker), string(Database), string(App)}
+	known := []string{string(Broker), string(Brokers), string(Routes), string(Database), string(SentLog), string(App)}
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		// As in Compose files, x- keys are a place for anchors.
 		if !slices.Contains(known, name) && !strings.HasPrefix(name, "x-") {
+			value := sections[name]
 			return nil, fmt.Errorf("%s: unknown section %s: the sections are %s%s",
-				p.path, Quote(name), strings.Join(known, ", "), Suggest(name, known))
+				p.originOfKey(root, name, &value), Quote(name), strings.Join(known, ", "), Suggest(name, known))
 		}
 	}
 	node, found := sections[string(section)]
@@ -165,6 +166,7 @@ var pasteMistakes = []struct {
 }{
 	{regexp.MustCompile(`^ *\t\s*\S`), "is indented with a tab: use spaces"},
 	{regexp.MustCompile(`(^ *|:)\x{a0}`), "has a no-break space: use a plain one"},
+	{regexp.MustCompile(`^[^#]*(^|[\s{,])\* *:`), `has a bare *: write "*" in quotes`},
 }
 
 func likelyCause(data []byte) string {
