@@ -87,7 +87,7 @@ Exit codes:
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
 	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(), a.waitingCommand(),
-		a.consumersCommand(), a.relayCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
+		a.consumersCommand(), a.relayCommand(), a.routesCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetOut(a.out)
 	root.SetErr(a.err)

@@ -235,3 +235,7 @@ func (t *Waiting) RemoveOfLetter(ctx context.Context, tx dbconn.Execer, letter K
 	_, err := t.db.Exec(ctx, tx, t.sql.removeOfLetter, letter.LetterKey, letter.Ref.ID)
 	return err
 }
+
+// WaitingSeenWithin is the longest that a process may go on believing that a consumer has no
+// waiting row, after another process has stored one. It is three rounds of the guard's poller.
+const WaitingSeenWithin = 3 * time.Second

@@ -41,6 +41,8 @@ type Request struct {
 	Grace time.Duration
 	// Resend puts the missing messages back into the outbox.
 	Resend bool
+	// Unstored keeps the result out of the table that the console and the alert read.
+	Unstored bool
 
 	// OnMissing, if set, is called for each missing message, in the order of sending. An error ends the run.
 	OnMissing func(Message) error
@@ -106,7 +108,7 @@ func Run(ctx context.Context, producer *engine.Engine, consumerDBs []*engine.Eng
 		r.report.LogCompleteFrom, err = producer.Tables().Sent.CompleteFrom(ctx)
 	}
 	r.finishReport()
-	if err == nil {
+	if err == nil && !r.Unstored {
 		r.report.NotStored = r.storeResults(ctx)
 	}
 	return r.report, err

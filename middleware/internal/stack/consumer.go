@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/wire/subscription"
 )
 
@@ -44,7 +45,7 @@ func (s *Stack) consumerNamed(name string) *consumer {
 }
 
 // trustEmptyFor is how long "no waiting rows" holds if the poller cannot confirm it.
-const trustEmptyFor = 3 * pollInterval
+const trustEmptyFor = tables.WaitingSeenWithin
 
 // knownEmpty reports whether no waiting row can be ahead of a message, whose partition this
 // process has had since ownedSince. Only an earlier owner, or this process, can have stored
