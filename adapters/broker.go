@@ -53,6 +53,10 @@ func init() {
 		conn, _ := broker.(*Broker).connection()
 		return conn
 	}
+	driver.SubscriberAfter = func(broker any, group string, ready <-chan struct{}) message.Subscriber {
+		return &subscriber{broker: broker.(*Broker), group: group, life: newLifetime(), ready: ready}
+	}
+	driver.IsJoining = func(broker any) bool { return broker.(*Broker).starting.anyUnstarted() }
 }
 
 func newBroker(cfg Config, conn driver.Conn) *Broker {

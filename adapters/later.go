@@ -56,13 +56,22 @@ func openLater(ctx context.Context, cfg Config, spec driver.Spec, settings drive
 	return b, nil
 }
 
-// join is [driver.Conn.Subscribe], which with ConnectLater may go on in the background.
-func (b *Broker) join(ctx context.Context, topic, group string, win *window.Window) (stop func() error, err error) {
+// join is [driver.Conn.Subscribe], which with ConnectLater may go on in the background. It
+// also does so while ready, unless that is nil, has yet to be closed.
+func (b *Broker) join(ctx context.Context, topic, group string, ready <-chan struct{}, win *window.Window) (stop func() error, err error) {
+	var awaited []<-chan struct{}
+	held := ready != nil && !isClosed(ready)
+	if held {
+		awaited = append(awaited, ready)
+	}
+	if b.connecting != nil {
+		awaited = append(awaited, b.connecting.done)
+	}
 	var leave func() error
 	try := func() error {
-		if b.connecting != nil {
+		for _, signal := range awaited {
 			select {
-			case <-b.connecting.done:
+			case <-signal:
 			case <-ctx.Done():
 				return backoff.Unavailable(ctx.Err())
 			}
@@ -73,14 +82,14 @@ func (b *Broker) join(ctx context.Context, topic, group string, win *window.Wind
 		}
 		return err
 	}
-	if !b.cfg.ConnectLater {
+	if !b.cfg.ConnectLater && !held {
 		err := try()
 		return leave, err
 	}
 
 	// A router subscribes its handlers in turn, and must not wait for a silent broker once for each.
 	wait := startWait
-	if b.link.Load() == nil || b.starting.anyUnanswered() {
+	if held || b.link.Load() == nil || b.starting.anyUnanswered() {
 		wait = 0
 	}
 	patience, cancel := context.WithTimeout(ctx, wait)
@@ -126,14 +135,27 @@ func (l *lateSubscriptions) unstarted(yield func(string, *failure) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for joining, name := range l.names {
-		select {
-		case <-joining.done:
-		default:
-			if !yield(name, joining.failure.Load()) {
-				return
-			}
+		if !isClosed(joining.done) && !yield(name, joining.failure.Load()) {
+			return
 		}
 	}
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// anyUnstarted reports whether one of them is still being tried.
+func (l *lateSubscriptions) anyUnstarted() bool {
+	for range l.unstarted {
+		return true
+	}
+	return false
 }
 
 // anyUnanswered reports whether one of them is still waiting for the end of its first try.

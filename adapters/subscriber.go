@@ -15,6 +15,8 @@ type subscriber struct {
 	broker *Broker
 	group  string
 	life   *lifetime
+	// ready, unless it is nil, must be closed before a subscription joins the group.
+	ready <-chan struct{}
 }
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
@@ -44,7 +46,7 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 		Names:        subscription.Names{Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }},
 		End:          end,
 	})
-	stop, err := s.broker.join(ctx, topic, s.group, win)
+	stop, err := s.broker.join(ctx, topic, s.group, s.ready, win)
 	if err != nil {
 		end()
 		win.Close()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/memory"
+	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/service"
 	"github.com/oncemill/oncemill/store"
 )
@@ -22,7 +23,8 @@ func (k *Kit) Service() *service.Service {
 	must(k.tb, err, "open a broker")
 	k.tb.Cleanup(func() { _ = broker.Close() })
 	k.service, err = service.Open(context.Background(), service.Config{
-		Name: "oncetest", DB: k.cfg.DB, Broker: broker, Logger: slog.New(slog.DiscardHandler),
+		Name: "oncetest", DB: k.cfg.DB, Logger: slog.New(slog.DiscardHandler),
+		Brokers: map[string]*adapters.Broker{outbox.DefaultBroker: broker}, Routes: map[string]string{}, // whatever the environment names
 		NewStore: func(context.Context, store.Config) (*store.Store, error) { return k.store, nil },
 	}, k.cfg.Dialect)
 	must(k.tb, err, "open a service")

@@ -33,15 +33,19 @@ type Config struct {
 	// NewStore opens the store in place of a URL, for another client than database/sql.
 	// For pgx, have it call pgxtx.NewStore.
 	NewStore func(ctx context.Context, cfg store.Config) (*store.Store, error)
-	// Broker is a broker of your own, in place of a URL. The service does not close it.
-	Broker *adapters.Broker
+	// Broker is a broker of your own, in place of broker.url. Its name is "default". Brokers are
+	// several by name, in place of all that are configured. The service closes neither.
+	Broker  *adapters.Broker
+	Brokers map[string]*adapters.Broker
+	// Routes, unless it is nil, replaces the routes section. It is [outbox.Routes.Topics].
+	Routes map[string]string
 
 	// Codec turns values into payloads and back. The default is protobuf for a
 	// proto.Message, and JSON for any other value.
 	Codec Codec
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
-	// ReadyWithoutBroker keeps a service that has handlers ready while its broker is down.
+	// ReadyWithoutBroker keeps a service that has handlers ready while its brokers are all down.
 	// Set it if the service takes requests on a server of your own. [Service.Serve] implies it.
 	ReadyWithoutBroker bool
 	// RequestGrace is how long the requests of [Service.Serve] may take to finish at a

@@ -42,7 +42,7 @@ func keyOf(h handler) guardKey {
 // addHandlers returns the subscribers that it has made.
 func (s *Service) addHandlers() ([]message.Subscriber, error) {
 	g := guards{s, map[guardKey]*middleware.Guard{}, map[guardKey]*lease.Guard{}}
-	if len(s.router.Handlers()) > 0 {
+	if s.hasPlainHandlers = len(s.router.Handlers()) > 0; s.hasPlainHandlers {
 		forPlainHandlers, err := g.plainFor(handler{})
 		if err != nil {
 			return nil, err
@@ -59,7 +59,7 @@ func (s *Service) addHandlers() ([]message.Subscriber, error) {
 			err = errors.New("a handler on the router has that name")
 		}
 		readers[place] = h.name
-		sub := s.broker.Subscriber(s.groupOf(h))
+		sub := s.subscriberFor(h)
 		if subscribers = append(subscribers, sub); err == nil {
 			err = g.add(h, sub)
 		}
@@ -68,11 +68,6 @@ func (s *Service) addHandlers() ([]message.Subscriber, error) {
 		}
 	}
 	return subscribers, nil
-}
-
-// groupOf follows a pinned consumer name, so that a renamed handler keeps its place at the broker.
-func (s *Service) groupOf(h handler) string {
-	return cmp.Or(h.opts.Group, s.cfg.Name+"_"+cmp.Or(s.cfg.Guard.Consumers[h.name], h.name))
 }
 
 func (g guards) add(h handler, sub message.Subscriber) error {

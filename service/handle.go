@@ -30,8 +30,12 @@ type Options struct {
 	// runs under a lease, and has no transaction. To store a result too, use [HandleEffect].
 	Outside bool
 	// Start is where the handler begins if its group is new. The default is the oldest
-	// message that the broker has.
+	// message that the broker has. With several brokers, [adapters.FromNow] means the time
+	// when the handler first ran, also on a broker that is added later.
 	Start adapters.Start
+	// Brokers names those that the handler reads from. The default is all of the service's,
+	// because a consumer cannot know where its producer routes the topic.
+	Brokers []string
 	// Group is the handler's consumer group at the broker. The default is the service's
 	// name, an underscore and the consumer's name. No other handler may use it for the topic.
 	Group string
@@ -122,6 +126,8 @@ func (s *Service) newHandler(name, topic string, nilFunc bool, opts []Options) h
 		h.mistake = errors.New("it has more than one Options")
 	case slices.ContainsFunc(s.handlers, func(other handler) bool { return other.name == name }):
 		h.mistake = errors.New("another handler has that name")
+	default:
+		h.mistake = s.checkBrokerNames(h.opts.Brokers)
 	}
 	return h
 }

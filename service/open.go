@@ -42,7 +42,7 @@ func Open(ctx context.Context, cfg Config, parts ...Part) (*Service, error) {
 	if !validName.MatchString(cfg.Name) {
 		return nil, fmt.Errorf("service: Config.Name is %.70q, and must be 1 to 63 letters, digits and hyphens", cfg.Name)
 	}
-	s := &Service{cfg: cfg, db: cfg.DB, broker: cfg.Broker, registry: prometheus.NewRegistry(), running: make(chan struct{})}
+	s := &Service{cfg: cfg, db: cfg.DB, registry: prometheus.NewRegistry(), running: make(chan struct{})}
 	if err := s.open(ctx, parts); err != nil {
 		return nil, errors.Join(s.named(err), s.Close())
 	}
@@ -71,19 +71,15 @@ func (s *Service) open(ctx context.Context, parts []Part) error {
 	if s.outbox, err = outbox.New(s.store, s.cfg.Outbox); err != nil {
 		return err
 	}
-	if s.broker == nil {
-		cfg := loaded.Brokers[configfile.DefaultBroker]
-		cfg.Logger, cfg.ConnectLater = s.log, true
-		if s.broker, err = adapters.Open(ctx, cfg, drivers...); err != nil {
-			return err
-		}
+	if err := s.openBrokers(ctx, loaded.Brokers, drivers); err != nil {
+		return err
 	}
-	if s.relay, err = outbox.NewRelay(s.outbox, s.broker.Publisher(), s.cfg.Relay); err != nil {
+	if s.relay, err = outbox.NewRoutedRelay(s.outbox, s.relayRoutes(), s.cfg.Relay); err != nil {
 		return err
 	}
 	routerLog := watermill.NewSlogLoggerWithLevelMapping(s.log, map[slog.Level]slog.Level{slog.LevelInfo: slog.LevelDebug})
 	s.router, err = message.NewRouter(message.RouterConfig{CloseTimeout: routerCloseLimit}, routerLog)
-	return errors.Join(err, m.Watch(s.store), m.WatchBroker(s.broker))
+	return errors.Join(err, m.Watch(s.store), s.watchBrokers(m))
 }
 
 func sortParts(parts []Part) (dialects []dialect.Handle, drivers []adapters.Driver, err error) {
@@ -109,6 +105,12 @@ func (s *Service) configure() (settings.Settings, error) {
 	}
 	loaded.DatabaseURL = cmp.Or(strings.TrimSpace(cfg.DatabaseURL), loaded.DatabaseURL)
 	loaded.SetBrokerURL(cfg.BrokerURL)
+	if cfg.Routes == nil {
+		cfg.Routes = loaded.Routes
+	}
+	log := &cfg.Relay.Log
+	log.Age, log.MaxBytes = cmp.Or(log.Age, loaded.SentLog.Age), cmp.Or(log.MaxBytes, loaded.SentLog.MaxBytes)
+	log.OnlyIDs, log.Off = log.OnlyIDs || loaded.SentLog.OnlyIDs, log.Off || loaded.SentLog.Off
 
 	cfg.Store.Logger = s.log
 	cfg.Store.TablePrefix = cmp.Or(cfg.Store.TablePrefix, loaded.TablePrefix)

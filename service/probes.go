@@ -5,11 +5,13 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/settings"
 )
 
 // checkLimit is how long the database and the broker together have to answer a readiness probe.
@@ -24,7 +26,7 @@ type probes struct {
 //
 //   - healthz is 200 while the process answers. An outage never fails it, since a restart would not help.
 //   - readyz is 503 before and after [Service.Run], and while the database is down. It is
-//     also 503 while a service that only consumes has no broker: see [Config.ReadyWithoutBroker].
+//     also 503 while a service that only consumes has none of its brokers: see [Config.ReadyWithoutBroker].
 //   - metrics is for Prometheus.
 func (s *Service) Probes() http.Handler {
 	return &probes{s, promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})}
@@ -60,11 +62,18 @@ func (s *Service) whyUnready(ctx context.Context) string {
 	if s.cfg.ReadyWithoutBroker || !s.consumes.Load() {
 		return ""
 	}
-	if s.broker.Check(ctx) != nil {
-		return "the broker does not answer"
-	}
-	if !s.hasStarted() {
+	// One broker is enough. If a service were unready without all, that one's outage would stop every deploy.
+	read := slices.DeleteFunc(s.brokerNames(), func(name string) bool {
+		return !s.hasPlainHandlers && !slices.ContainsFunc(s.handlers, func(h handler) bool { return h.reads(name) })
+	})
+	subscribed := slices.DeleteFunc(slices.Clone(read), func(name string) bool { return !isClosed(s.brokers[name].declared) })
+	switch {
+	case s.hasStarted() && len(subscribed) > 0:
+		if settings.AnyAnswers(ctx, s.Brokers(), subscribed) {
+			return ""
+		}
+	case settings.AnyAnswers(ctx, s.Brokers(), read):
 		return "the handlers have not subscribed yet"
 	}
-	return ""
+	return "the broker does not answer"
 }

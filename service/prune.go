@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/internal/broker/driver"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/settings"
 	"github.com/oncemill/oncemill/store"
@@ -41,6 +44,7 @@ func (s *Service) prune(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
+	s.retentions = map[topicAt]retention{}
 	s.mayPrune(ctx, r.Age) // to warn at the start
 	for ; backoff.Sleep(ctx, pause); pause = r.Interval {
 		if !s.mayPrune(ctx, r.Age) {
@@ -68,27 +72,70 @@ func (s *Service) checkRetention(ctx context.Context, age time.Duration) error {
 	if err != nil {
 		return err
 	}
-	topics := map[string]bool{}
+	checked := map[topicAt]bool{}
 	for _, c := range consumers {
 		if c.Service != s.cfg.Name && s.cfg.Retention.Age == 0 {
 			return fmt.Errorf("the tables also hold the records of the service %q: set database.retention to an age that suits both", c.Service)
 		}
-		if c.Topic == "" || topics[c.Topic] {
-			continue
-		}
-		topics[c.Topic] = true
-		switch kept, err := s.broker.Retention(ctx, c.Topic); {
-		case errors.Is(err, errors.ErrUnsupported):
-			s.log.InfoContext(ctx, "the broker's retention cannot be read: make sure that it is shorter than the records'", "topic", c.Topic, "reason", err)
-		case err != nil:
-			return err
-		case kept == adapters.Forever:
-			return fmt.Errorf("the broker keeps the topic %q for ever, and could deliver its messages again: "+
-				"limit its history, prune with the CLI when you know that to be safe, or set database.retention to forever", c.Topic)
-		case kept > 0 && kept >= age-deletionLag:
-			return fmt.Errorf("the broker keeps the topic %q for %s, and could deliver its messages again: "+
-				"set database.retention to over %s more than that", c.Topic, settings.FormatSpan(kept), settings.FormatSpan(deletionLag))
+		own := slices.IndexFunc(s.handlers, func(h handler) bool { return s.consumerOf(h) == c.Name })
+		for _, name := range s.brokerNames() {
+			at := topicAt{c.Topic, name}
+			if c.Topic == "" || checked[at] || own >= 0 && !s.handlers[own].reads(name) {
+				continue
+			}
+			err := s.checkTopic(ctx, at, age)
+			// Any other consumer need not read from every broker.
+			if own < 0 && len(s.brokers) > 1 && (oncemill.IsPermanent(err) || errors.Is(err, driver.ErrNoTopic)) && s.brokers[name].Check(ctx) == nil {
+				continue
+			} else if err != nil {
+				return err
+			}
+			checked[at] = true
 		}
 	}
 	return nil
+}
+
+// topicAt is a topic on the named broker.
+type topicAt struct{ topic, broker string }
+
+// retention is a broker's answer, and when it was given.
+type retention struct {
+	kept time.Duration
+	at   time.Time
+}
+
+func (s *Service) checkTopic(ctx context.Context, at topicAt, age time.Duration) error {
+	b := s.brokers[at.broker]
+	switch kept, err := s.retentionOf(ctx, at); {
+	case errors.Is(err, errors.ErrUnsupported):
+		s.log.InfoContext(ctx, "the broker's retention cannot be read: make sure that it is shorter than the records'",
+			"broker", b.Config(), "topic", at.topic, "reason", err)
+	case err != nil:
+		return err
+	case kept == adapters.Forever:
+		return fmt.Errorf("the broker %s keeps the topic %q for ever, and could deliver its messages again: "+
+			"limit its history, prune with the CLI when you know that to be safe, or set database.retention to forever", b.Config(), at.topic)
+	case kept > 0 && kept >= age-deletionLag:
+		return fmt.Errorf("the broker %s keeps the topic %q for %s, and could deliver its messages again: "+
+			"set database.retention to over %s more than that", b.Config(), at.topic, settings.FormatSpan(kept), settings.FormatSpan(deletionLag))
+	}
+	return nil
+}
+
+// retentionOf goes by the last answer while one of several brokers is down, so that its outage
+// does not stop the pruning for all. The time since is added, because it deletes nothing meanwhile.
+func (s *Service) retentionOf(ctx context.Context, at topicAt) (time.Duration, error) {
+	kept, err := s.brokers[at.broker].Retention(ctx, at.topic)
+	last, known := s.retentions[at]
+	switch {
+	case err == nil:
+		s.retentions[at] = retention{kept, time.Now()}
+	case !known || len(s.brokers) == 1 || !errors.Is(err, oncemill.ErrUnavailable):
+	case last.kept == 0 || last.kept == adapters.Forever:
+		return last.kept, nil
+	default:
+		return max(last.kept, last.kept+time.Since(last.at).Truncate(time.Hour)), nil // the sum may overflow
+	}
+	return kept, err
 }

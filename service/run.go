@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"sync"
@@ -13,8 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/oncemill/oncemill"
-	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/backoff"
 )
 
@@ -76,7 +73,12 @@ func (s *Service) run(ctx context.Context) error {
 			work.Go(func() error { return srv.run(ctx) })
 		}
 	}
-	work.Go(func() error { return s.consume(ctx, relay) })
+	work.Go(func() error {
+		if s.declareGroups(ctx, work); ctx.Err() != nil && s.consumes.Load() {
+			return nil
+		}
+		return s.consume(ctx, relay)
+	})
 	work.Go(func() error { return s.prune(ctx) })
 	<-ctx.Done()
 	s.up.Store(false)
@@ -90,6 +92,7 @@ func (s *Service) run(ctx context.Context) error {
 
 // consume runs the router until ctx ends. It starts the relay only when every handler has
 // subscribed, because a group that is made later may never get the service's first messages.
+// A broker that is late holds its own topics back: see [heldPublisher].
 func (s *Service) consume(ctx context.Context, startRelay func()) error {
 	started := func() {
 		startRelay()
@@ -99,13 +102,6 @@ func (s *Service) consume(ctx context.Context, startRelay func()) error {
 	if !s.consumes.Load() {
 		started()
 		return nil
-	}
-	for _, h := range s.handlers {
-		if err := s.declare(ctx, h); ctx.Err() != nil {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("handler %.255q: %w", h.name, err)
-		}
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- s.router.Run(ctx) }()
@@ -120,24 +116,6 @@ func (s *Service) consume(ctx context.Context, startRelay func()) error {
 		return nil
 	}
 	return cmp.Or(err, errors.New("the router has stopped"))
-}
-
-// declare waits for the broker. A handler must not subscribe first, because that would
-// create its group at the oldest message.
-func (s *Service) declare(ctx context.Context, h handler) error {
-	if s.broker.Config().NoAutoCreate && h.opts.Start == adapters.FromOldest() {
-		return nil
-	}
-	for try := 1; ; try++ {
-		err := s.broker.DeclareFrom(ctx, h.topic, s.groupOf(h), h.opts.Start)
-		if !errors.Is(err, oncemill.ErrUnavailable) || ctx.Err() != nil {
-			return err
-		}
-		if try%20 == 1 {
-			s.log.WarnContext(ctx, "handlers are waiting for the broker", "error", err)
-		}
-		backoff.Sleep(ctx, backoff.Delay(try, 100*time.Millisecond, 3*time.Second))
-	}
 }
 
 func (s *Service) awaitEmptyOutbox(ctx context.Context) {

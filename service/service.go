@@ -14,11 +14,12 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/database/dialect"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/settings"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/store"
 )
 
-// Service is one program's database, broker and handlers. Set it up from one goroutine,
+// Service is one program's database, brokers and handlers. Set it up from one goroutine,
 // and then call [Service.Run]. After that it is safe for concurrent use.
 type Service struct {
 	cfg      Config
@@ -28,12 +29,19 @@ type Service struct {
 	store    *store.Store
 	outbox   *outbox.Outbox
 	relay    *outbox.Relay
-	broker   *adapters.Broker
 	router   *message.Router
 	registry *prometheus.Registry
 
+	// brokers has all of them, and opened those that are the service's to close.
+	brokers map[string]broker
+	opened  map[string]*adapters.Broker
+	// retentions belongs to the pruner.
+	retentions map[topicAt]retention
+
 	handlers []handler
 	servers  []*server
+	// hasPlainHandlers is set before up, if the user has put handlers on the router.
+	hasPlainHandlers bool
 
 	// ran is set by Run. up is set from when it listens until its shutdown begins.
 	ran, up atomic.Bool
@@ -59,9 +67,6 @@ func (s *Service) Store() *store.Store { return s.store }
 // Outbox is the service's outbox, for a transaction that you begin yourself.
 func (s *Service) Outbox() *outbox.Outbox { return s.outbox }
 
-// Broker is the service's broker.
-func (s *Service) Broker() *adapters.Broker { return s.broker }
-
 // Router takes middleware and plain Watermill handlers until [Service.Run], which
 // installs the guard inside them.
 func (s *Service) Router() *message.Router { return s.router }
@@ -69,28 +74,20 @@ func (s *Service) Router() *message.Router { return s.router }
 // Registry holds the metrics that [Service.Probes] serves. Register your own with it.
 func (s *Service) Registry() *prometheus.Registry { return s.registry }
 
-// Running is closed once [Service.Run] has subscribed every handler. That waits for the broker.
+// Running is closed once [Service.Run] has subscribed every handler. That waits for the
+// broker. If there are several, it waits for one, and for the others unless they are down.
 func (s *Service) Running() <-chan struct{} { return s.running }
 
-func (s *Service) hasStarted() bool {
-	select {
-	case <-s.running:
-		return true
-	default:
-		return false
-	}
-}
+func (s *Service) hasStarted() bool { return isClosed(s.running) }
 
-// Close disconnects from the broker and the database, unless they are your own.
+// Close disconnects from the brokers and the database, unless they are your own.
 // [Service.Run] calls it before it returns. It may be called again.
 func (s *Service) Close() error {
 	s.closeOnce.Do(func() {
 		if s.store != nil {
 			services.CompareAndDelete(engine.Of(s.store), s)
 		}
-		if s.broker != s.cfg.Broker {
-			s.closeErr = s.broker.Close()
-		}
+		s.closeErr = settings.CloseBrokers(s.opened)
 		if s.db != s.cfg.DB {
 			s.closeErr = errors.Join(s.closeErr, s.db.Close())
 		}

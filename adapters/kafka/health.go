@@ -130,6 +130,8 @@ func (c *conn) Retention(ctx context.Context, topic string) (time.Duration, erro
 		return 0, fmt.Errorf("%w: this user needs DescribeConfigs on the topic: %w", errors.ErrUnsupported, err)
 	case errors.Is(err, sarama.ErrUnsupportedVersion):
 		return 0, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	case errors.Is(err, sarama.ErrUnknownTopicOrPartition):
+		return 0, fmt.Errorf("%w: %w", driver.ErrNoTopic, err)
 	}
 	return 0, err
 }

@@ -35,7 +35,7 @@ func (c *conn) Retention(ctx context.Context, topic string) (time.Duration, erro
 	name := c.cfg.names.topic(topic)
 	route, err := c.admin.Route(ctx, name)
 	if remoting.HasCode(err, remoting.CodeNoTopic) || err == nil && len(route.Masters) == 0 {
-		return 0, fmt.Errorf("the topic %s does not exist, or its brokers are down", name)
+		return 0, fmt.Errorf("%s: %w, or its brokers are down", name, driver.ErrNoTopic)
 	}
 	if err != nil {
 		return 0, err

@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 	}
 	// A developer's own settings must not reach a test that prunes and discards.
 	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); regexp.MustCompile(`^ONCEMILL_(DATABASE|BROKER|CONFIG|CONSOLE)`).MatchString(name) {
+		if name, _, _ := strings.Cut(pair, "="); regexp.MustCompile(`^ONCEMILL_(DATABASE|BROKER|ROUTES|SENT_LOG|CONFIG|CONSOLE)`).MatchString(name) {
 			_ = os.Unsetenv(name)
 		}
 	}

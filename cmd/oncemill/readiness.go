@@ -3,20 +3,23 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/settings"
 )
 
 // readiness says whether a relay can do its work now. Its answers name no
 // cause, because they may be served to a network; the log has that.
 type readiness struct {
 	engine   *engine.Engine
-	broker   *adapters.Broker
+	brokers  map[string]*adapters.Broker
 	stopping <-chan struct{}
 	// memory is how long an outage counts with no further try, as when another
 	// relay has taken the rows.
@@ -55,10 +58,11 @@ func (r *readiness) problem(ctx context.Context) string {
 	if _, err := r.engine.Now(ctx); err != nil {
 		return "the database does not answer"
 	}
-	if r.broker.Check(ctx) != nil {
+	// One broker is enough, since the relay goes on with its topics. The metrics show the others.
+	if !settings.AnyAnswers(ctx, r.brokers, slices.Collect(maps.Keys(r.brokers))) {
 		return "the broker does not answer"
 	}
-	if at := r.outage.Load(); at != nil && time.Since(*at) < r.memory {
+	if at := r.outage.Load(); len(r.brokers) == 1 && at != nil && time.Since(*at) < r.memory {
 		return "the broker is not taking messages"
 	}
 	return ""

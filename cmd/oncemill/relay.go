@@ -2,16 +2,20 @@ package main
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
 	"github.com/oncemill/oncemill/internal/engine"
+	"github.com/oncemill/oncemill/internal/settings"
 	"github.com/oncemill/oncemill/outbox"
 	"github.com/oncemill/oncemill/telemetry"
 	"github.com/oncemill/oncemill/telemetry/metrics"
@@ -20,17 +24,22 @@ import (
 func (a *app) relayCommand() *cobra.Command {
 	var address string
 	var cfg outbox.RelayConfig
-	cmd := &cobra.Command{
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "relay",
 		Short: "Move committed messages from the outbox to the broker",
 		Long: `Move committed messages from the outbox to the broker, until SIGINT or SIGTERM.
 Any number of relays may share one outbox. Once started, it outlasts outages of
 the database and of the broker.
 
+With a --config file that has brokers and routes, it sends each topic to its own
+broker, and one that is down delays only its own topics.
+
 It serves /healthz, /readyz and /metrics.`,
 		Example: "  oncemill relay --db postgres://app@localhost/shop --broker kafka://localhost:9092",
 		Args:    cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
+			cfg.Log = a.sentLog(cmd.Flags(), cfg.Log)
 			if err := a.relay(ctx, address, cfg); ctx.Err() == nil {
 				return err
 			}
@@ -46,6 +55,7 @@ It serves /healthz, /readyz and /metrics.`,
 	f.Var((*span)(&cfg.Lease), "lease", "how long a batch may take, and a dead relay's rows wait (default 15s)")
 	f.Var((*span)(&cfg.MaxBackoff), "max-backoff", "the longest pause after a failure (default 5s)")
 	f.Var((*span)(&cfg.ShutdownTimeout), "shutdown-timeout", "how long work under way may go on after a signal (default 5s)")
+	addSentLogFlags(f, &cfg.Log)
 	return cmd
 }
 
@@ -75,20 +85,29 @@ func (a *app) relay(ctx context.Context, address string, cfg outbox.RelayConfig)
 	if err != nil {
 		return err
 	}
-	broker, err := a.openBroker(ctx, "default")
-	if err != nil {
+	if ready.brokers, err = a.openBrokers(ctx); err != nil {
 		return err
 	}
-	ready.broker = broker
-	if err := m.WatchBroker(broker); err != nil {
-		return err
+	routes := outbox.Routes{Brokers: map[string]message.Publisher{}, Topics: a.settings.Routes}
+	var started []any
+	for _, name := range slices.Sorted(maps.Keys(ready.brokers)) {
+		broker := ready.brokers[name]
+		routes.Brokers[name] = broker.Publisher()
+		if settings.OnlyDefault(ready.brokers) {
+			started, err = append(started, "broker", broker.Config()), m.WatchBroker(broker)
+		} else {
+			started, err = append(started, "brokers."+name, broker.Config()), m.WatchNamedBroker(name, broker)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	relay, err := outbox.NewRelay(box, broker.Publisher(), cfg)
+	relay, err := outbox.NewRoutedRelay(box, routes, cfg)
 	if err != nil {
 		return usagef("%s", relayFieldFlags.Replace(err.Error()))
 	}
 	work := func(ctx context.Context) error {
-		a.log.InfoContext(ctx, "relay started", "broker", broker.Config(), "listen", address)
+		a.log.InfoContext(ctx, "relay started", append(started, "listen", address)...)
 		defer a.log.InfoContext(ctx, "relay stopped")
 		return relay.Run(ctx)
 	}

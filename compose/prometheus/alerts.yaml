@@ -101,7 +101,7 @@ groups:
         for: 3m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot use its broker"
+          summary: "{{ $labels.instance }} cannot use its broker{{ with $labels.broker }} {{ . }}{{ end }}"
           description: The broker is down or cut off, or a subscription cannot start. The process's log has the cause.
 
       # Without the gauges the outbox alerts cannot fire.

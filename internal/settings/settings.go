@@ -15,6 +15,7 @@ import (
 	"github.com/oncemill/oncemill/internal/broker/configfile"
 	"github.com/oncemill/oncemill/internal/broker/driver"
 	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/outbox"
 )
 
 // Settings is what the file and the environment add up to. What neither sets is zero.
@@ -23,7 +24,8 @@ type Settings struct {
 	// if any of its settings is, even with no URL.
 	Brokers map[string]adapters.Config
 	// Routes gives a broker's name for each topic, and for "*".
-	Routes map[string]string
+	Routes  map[string]string
+	SentLog outbox.SentLog
 
 	DatabaseURL, TablePrefix string
 	Shards, MaxConnections   int
@@ -41,7 +43,10 @@ func Load(path string) (s Settings, err error) {
 	if s.Brokers, s.Routes, err = adapters.LoadBrokers(path); err != nil {
 		return s, err
 	}
-	err = s.load(path, configfile.Database, databaseSettings)
+	if err := s.load(path, configfile.Database, databaseSettings); err != nil {
+		return s, err
+	}
+	err = s.load(path, configfile.SentLog, sentLogSettings)
 	return s, err
 }
 

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/oncemill/oncemill/internal/wire"
 )
 
 // DefaultBroker is the name of the broker that the broker section describes.
@@ -20,7 +21,8 @@ const DefaultBroker = "default"
 // routesVariable holds pairs such as orders=kafka, between commas. A variable for each topic could not spell every topic.
 const routesVariable = "ONCEMILL_ROUTES"
 
-var brokerName = regexp.MustCompile(`^[a-z0-9_-]{1,64}$`)
+// isBrokerName leaves the error to its caller, because that of wire quotes the name, which may be a misplaced URL.
+func isBrokerName(name string) bool { return wire.CheckBrokerName(name) == nil }
 
 // NamedBroker is one broker's settings, in rising precedence.
 type NamedBroker struct {
@@ -118,11 +120,11 @@ func parseBrokers(path string, data []byte) (brokers []*NamedBroker, _ error) {
 }
 
 func (b *NamedBroker) checkName() error {
-	if brokerName.MatchString(b.Name) {
+	if isBrokerName(b.Name) {
 		return nil
 	}
 	var hint string
-	if lower := strings.ToLower(b.Name); brokerName.MatchString(lower) {
+	if lower := strings.ToLower(b.Name); isBrokerName(lower) {
 		hint = "; did you mean " + lower + "?"
 	}
 	return fmt.Errorf("%s: a broker's name is 1 to 64 lower-case letters, digits, - and _, and %s is not%s", b.Origin, Quote(b.Name), hint)
@@ -229,7 +231,7 @@ func checkRoute(route Setting) error {
 		problem = "lists several topics; give each a line of its own"
 	case route.Value == "":
 		problem = "names no broker"
-	case !brokerName.MatchString(strings.ToLower(route.Value)):
+	case !isBrokerName(strings.ToLower(route.Value)):
 		problem = "must give one broker's name, such as kafka"
 	default:
 		return nil

@@ -46,7 +46,7 @@ func FuzzParse(f *testing.F) {
 		brokers, err := parseBrokers("f.yaml", []byte(text))
 		check(nil, err)
 		for _, b := range brokers {
-			require.Regexp(t, brokerName, b.Name)
+			require.True(t, isBrokerName(b.Name))
 			require.Same(t, b, named(brokers, b.Name), "two brokers share their variables")
 			check(b.Settings, nil)
 		}

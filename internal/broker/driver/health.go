@@ -56,3 +56,6 @@ func RetentionOf(count int64, unit time.Duration) time.Duration {
 	}
 	return time.Duration(count) * unit
 }
+
+// ErrNoTopic is in the error of [Conn.Retention] for a topic that the broker does not know.
+var ErrNoTopic = errors.New("the topic does not exist")
