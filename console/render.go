@@ -5,8 +5,10 @@ import (
 	"embed"
 	"errors"
 	"html/template"
+	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
@@ -24,6 +26,9 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"number":    display.Number,
 	"count":     display.Count,
 	"brief":     brief,
+	"span":      shortSpan,
+	"amount":    shortAmount,
+	"shown":     func(t display.Text) string { return shown(string(t)) },
 	"traceLink": traceLink,
 }).ParseFS(assets, "assets/*.html"))
 
@@ -40,7 +45,11 @@ type page struct {
 	Search       string
 	Notice       string
 	AllowChanges bool
-	Body         any
+	// Root leads up to the pages from an unknown address that is deeper than they are.
+	Root string
+	// Framed leaves out the header, which the page around the frame has.
+	Framed bool
+	Body   any
 }
 
 func (c *Console) render(w http.ResponseWriter, status int, p page) error {
@@ -55,13 +64,25 @@ func (c *Console) render(w http.ResponseWriter, status int, p page) error {
 	return nil
 }
 
+// style serves every stylesheet in assets as one. The shared style.css comes
+// first, so that a page's own file can overrule it.
 func (*Console) style(w http.ResponseWriter, _ *http.Request, _ url.Values) error {
-	css, err := assets.ReadFile("assets/style.css")
-	if err == nil {
-		w.Header().Set("Content-Type", "text/css; charset=utf-8")
-		_, _ = w.Write(css)
+	const shared = "assets/style.css"
+	names, err := fs.Glob(assets, "assets/*.css")
+	if err != nil {
+		return err
 	}
-	return err
+	var all []byte
+	for _, name := range append([]string{shared}, slices.DeleteFunc(names, func(name string) bool { return name == shared })...) {
+		css, err := assets.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		all = append(all, css...)
+	}
+	w.Header().Set("Content-Type", "text/css; charset=utf-8")
+	_, _ = w.Write(all)
+	return nil
 }
 
 // refusedError is the fault of a request. Any other error is the store's.
@@ -85,7 +106,7 @@ func (c *Console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	} else if r.Context().Err() == nil {
 		c.logger.Warn("a console request failed", "path", r.URL.Path, "error", err)
 	}
-	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Body: display.Text(err.Error())}); err != nil {
+	if err := c.render(w, status, page{Name: "error", Title: http.StatusText(status), Root: rootOf(r), Body: display.Text(err.Error())}); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }
