@@ -63,6 +63,8 @@ func TestVerdictOnTheOutbox(t *testing.T) {
 		route(db, "orders", "kafka")
 		logSent(db, "payments", "P-1", 0)
 		assert.Equal(t, "No relay serves the broker of orders", s.get("").headline())
+		db.MustExec("UPDATE outbox_message SET state = 1 WHERE is_delayed = 0") // as a relay gives it back
+		assert.Equal(t, "No relay serves the broker of orders", s.get("").headline())
 		logSent(db, "orders", "B", 0)
 		assert.Equal(t, "The relay is behind on orders", s.get("").headline())
 

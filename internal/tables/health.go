@@ -129,10 +129,8 @@ func earlier(a, b time.Time) time.Time {
 type TopicBacklog struct {
 	Topic                    string
 	Pending, Delayed, Parked Amount
-	// Held is those of Pending that wait for an earlier row of their ordering key.
-	Held int64
-	// PendingSince and ParkedSince are those of the oldest such row.
-	PendingSince, ParkedSince time.Time
+	// These are the times of the oldest such row. Held rows are among the pending ones.
+	PendingSince, HeldSince, ParkedSince time.Time
 	// Error is why a pending row's last publish failed, and NextTry is the latest due time of such a row.
 	Error   string
 	NextTry time.Time
@@ -190,7 +188,7 @@ func (t *Health) Outbox(ctx context.Context) ([]TopicBacklog, error) {
 		w.backlog.Delayed.N += w.timers
 	}
 	for _, w := range held {
-		w.backlog.Held = w.rows
+		w.backlog.HeldSince = w.since
 	}
 	for _, w := range parked {
 		w.backlog.Parked.N, w.backlog.ParkedSince = w.rows, w.since

@@ -63,29 +63,47 @@ func (c *checks) explainStall(ctx context.Context, b tables.TopicBacklog) (expla
 			fmt.Sprintf("stalled: %s of %s, the oldest for %s; %s", count(b.Pending, "pending row"), topic, c.age(b.PendingSince), cause), fix)
 		return true
 	}
-	// Without the log the stall is still reported, with a cause that is less exact.
-	health, log := c.tables.Health(), c.tables.Layout().Sent()
-	lately := func(t time.Time) bool { return !t.IsZero() && c.Age(t) < min(relayQuiet, c.maxLag) }
-	ofTopic := readPart(ctx, c.Vitals, func(ctx context.Context) (tables.Sending, error) { return health.LastSentOf(ctx, b.Topic) }, log).Value
-	ofAny := readPart(ctx, c.Vitals, health.LastSent, log).Value
+	ofTopic, ofAny := c.lastSent(ctx, b.Topic), readPart(ctx, c.Vitals, c.tables.Health().LastSent, c.tables.Layout().Sent()).Value
+	oldestIsHeld := b.HeldSince.Equal(b.PendingSince)
+	const behindParked = "it waits for an earlier row of its ordering key"
 	switch {
 	case route.MovingTo != "":
 		return say(Switching, "a switch to the broker "+route.MovingTo+" has paused the topic",
 			"see that every consumer of the topic is running, so that the old broker drains, or interrupt oncemill routes switch")
 	case b.Error != "" && c.Age(b.NextTry) < relayQuiet:
 		return say(BrokerFailing, "publishing failed with: "+display.Text(b.Error).Summary(300), mendBroker)
-	case b.Held == b.Pending.N && slices.ContainsFunc(c.Outbox.Value, func(o tables.TopicBacklog) bool { return o.Parked.N > 0 }):
-		// An ordering key may span topics, so the parked row can be another topic's.
-		return say(BehindParked, "each waits for an earlier row of its ordering key", mendParked)
-	case lately(ofTopic.At):
+	case oldestIsHeld && b.Parked.N > 0:
+		return say(BehindParked, behindParked, mendParked)
+	case c.isRecent(ofTopic):
 		return say(RelayBehind, "a relay is sending the topic, but has not reached that row", "if the lag is falling, let it catch up; otherwise read the relay's log, or add another")
-	case lately(ofAny.At) && route.Broker != "" && route.Broker != ofAny.Broker && b.Held < b.Pending.N:
+	case c.isRecent(ofAny) && route.Broker != "" && route.Broker != ofAny.Broker && !c.isServed(ctx, route.Broker):
 		return say(BrokerUnserved, fmt.Sprintf("its route names the broker %s, and no running relay sends to that one, although one sends to %s", route.Broker, ofAny.Broker),
 			fmt.Sprintf("give a relay a broker named %s, or move the topic with oncemill routes switch", route.Broker))
-	case lately(ofAny.At):
+	case c.isRecent(ofAny) && oldestIsHeld && slices.ContainsFunc(c.Outbox.Value, func(o tables.TopicBacklog) bool { return o.Parked.N > 0 }):
+		// An ordering key may span topics, so the parked row can be another topic's.
+		return say(BehindParked, behindParked, mendParked)
+	case c.isRecent(ofAny):
 		return say(RelayBehind, "a relay is sending other topics, but not this one", "if another topic has a backlog, let the relay catch up or add another; otherwise read its log")
 	}
 	return false
+}
+
+// lastSent is zero if the log cannot be read. The stall is still reported then, with a cause that is less exact.
+func (c *checks) lastSent(ctx context.Context, topic string) tables.Sending {
+	read := func(ctx context.Context) (tables.Sending, error) { return c.tables.Health().LastSentOf(ctx, topic) }
+	return readPart(ctx, c.Vitals, read, c.tables.Layout().Sent()).Value
+}
+
+func (c *checks) isRecent(s tables.Sending) bool {
+	return !s.At.IsZero() && c.Age(s.At) < min(relayQuiet, c.maxLag)
+}
+
+// isServed reports whether any topic has lately been sent to a broker.
+func (c *checks) isServed(ctx context.Context, broker string) bool {
+	if _, asked := c.served[broker]; !asked {
+		c.served[broker] = slices.ContainsFunc(c.Routes.Value, func(r tables.Route) bool { return r.Broker == broker && c.isRecent(c.lastSent(ctx, r.Topic)) })
+	}
+	return c.served[broker]
 }
 
 const mendParked = "replay or discard the parked rows, which hold up their keys, and see that a relay is running"

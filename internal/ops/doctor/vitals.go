@@ -105,7 +105,7 @@ func readAll(ctx context.Context, sources []Source, maxLag time.Duration) []*Vit
 func (r *Report) Flow(ctx context.Context, sources []Source, maxLag time.Duration) []*Vitals {
 	all := readAll(ctx, sources, maxLag)
 	for _, v := range all {
-		c := &checks{Vitals: v, report: r, all: all, unreached: map[string]bool{}}
+		c := &checks{Vitals: v, report: r, all: all, unreached: map[string]bool{}, served: map[string]bool{}}
 		if v.Now.Err != nil {
 			c.add(Finding{Level: Fail, Check: "database", Kind: DatabaseDown, Unchecked: true}, v.Now.Err.Error(),
 				"see that the server is up, and that this program can reach it")
@@ -132,6 +132,8 @@ type checks struct {
 	check string
 	// unreached holds the consumers that the arrivals check has reported.
 	unreached map[string]bool
+	// served keeps the answers of isServed.
+	served map[string]bool
 }
 
 // run calls find, which adds its findings, or returns what to say of having found none.
