@@ -38,6 +38,7 @@ func TestInChromium(t *testing.T) {
 	t.Run("text", func(t *testing.T) { testTextStaysText(t, browser) })
 	t.Run("discard", func(t *testing.T) { testDiscard(t, browser) })
 	t.Run("other site", func(t *testing.T) { testOtherSite(t, browser) })
+	t.Run("trace", func(t *testing.T) { testTraceAcrossServices(t, browser) })
 	t.Run("refresh", func(t *testing.T) { testRefreshSparesTheSearch(t, browser) })
 	t.Run("night/postgres", func(t *testing.T) {
 		testANight(t, browser, testdb.New(t, testdb.Postgres), testenv.URL(t, testenv.Kafka))

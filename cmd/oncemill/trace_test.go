@@ -28,7 +28,7 @@ func TestTraceTakesSeveralDatabases(t *testing.T) {
 	c := on(t, shopDB)
 	for _, flag := range []string{"--consumer-db", "--db"} {
 		trace := c.json(exitOK, "trace", "ORD-1", flag, stockDB.URL)
-		assert.Equal(t, []any{"applied"}, trace.each("events", "state"))
+		assert.Equal(t, []any{"applied", "pending"}, trace.each("events", "state"), "the replay is in the outbox")
 		assert.Subset(t, trace.each("timeline", "state"), []any{"applied", "gave-up", "replayed", "discarded"})
 	}
 	text := c.ok("trace", "ORD-1", "--consumer-db", stockDB.URL, "--consumer-prefix", "mail_")

@@ -11,6 +11,7 @@ import (
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 	"github.com/oncemill/oncemill/internal/wire"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 )
 
 // ParentOf is the value in the parent column of each message that key's handler wrote. A
@@ -108,7 +109,11 @@ func readOutboxTrace(ctx context.Context, db *database.DB, statement string, arg
 		r.CreatedAt, r.DueAt, r.SentAt = time.UnixMilli(createdAt).UTC(), timeOrNever(dueAt), timeOrNever(sentAt)
 		headers, _ := wire.DecodeMetadata(metadata) // a row with unreadable metadata still belongs in the trace
 		r.Key.ExecuteTime, _ = wire.ExecuteTime(headers)
-		r.Replay = headers[wire.MetadataReplay] != ""
+		if r.Replay = headers[wire.MetadataReplay] != ""; !r.Replay {
+			// Another program may leave the column empty, or set the header. This is the type that consumers find.
+			wire.FillIdentity(headers, "", r.Key.BizType, "")
+			r.Key.BizType = identity.BizType(headers, r.Topic)
+		}
 		rows = append(rows, r)
 		return err
 	}, statement, args...)

@@ -73,7 +73,8 @@ func summary(trace inspect.Trace) (lines []string) {
 // its own, a second sends on a label with a derived id, and a third keeps failing.
 func TestTraceAcrossServices(t *testing.T) {
 	each(t, func(t *testing.T, db *testdb.DB, warehouse seed.Store, view inspect.Store) {
-		ctx, shop := store.WithActor(t.Context(), "ann"), seed.New(t, testdb.New(t, testdb.SQLite), store.Config{})
+		shopDB := testdb.New(t, testdb.SQLite)
+		ctx, shop := store.WithActor(t.Context(), "ann"), seed.New(t, shopDB, store.Config{})
 		broker, err := adapters.Open(ctx, adapters.Config{URL: "memory://"}, memory.Driver())
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, broker.Close()) })
@@ -158,6 +159,15 @@ func TestTraceAcrossServices(t *testing.T) {
 		db.MustExec("UPDATE x_outbox_sent SET written_at = written_at - 60000, sent_at = sent_at - 60000")
 		read(2)
 		assert.Equal(t, causal, chain())
+
+		// The first send was lost, and the second is stored just after its message was applied.
+		shopDB.MustExec(`INSERT INTO outbox_sent (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, content, size_bytes, broker, written_at, sent_at)
+			SELECT topic, message_id, biz_id, biz_type, msg_key, metadata, payload, content, size_bytes, broker, written_at, written_at FROM outbox_sent`)
+		appliedAt := time.Now()
+		warehouse.Backdate(shard(warehouse, "ORD-1"), "ORD-1", appliedAt)
+		shopDB.MustExec("UPDATE outbox_sent SET sent_at = ? WHERE id = 1", appliedAt.UnixMilli()+50)
+		read(2)
+		assert.Equal(t, []string{"written", "sent", "sent", "applied"}, chain()[:4])
 
 		read(1)
 		assert.Len(t, trace.Messages, 2)

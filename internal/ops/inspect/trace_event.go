@@ -144,12 +144,16 @@ var historyStates = map[tables.HistoryKind]State{
 	tables.HistoryErased: Erased, tables.HistoryPaused: Paused, tables.HistoryResumed: Resumed,
 }
 
-// Words is the state as a person reads it.
+// Words is the state as a summary gives it.
 func (s State) Words() string {
-	if s == NotSeen {
+	switch s {
+	case NotSeen:
 		return "not seen yet"
+	case Retrying, Ready, Behind, TooEarly, Replay:
+		return "waiting: " + string(s)
+	default:
+		return string(s)
 	}
-	return string(s)
 }
 
 // Meaning explains the state in a few words.

@@ -54,6 +54,8 @@ type story struct {
 const (
 	// clockSlack is the difference between two clocks that is not worth a correction.
 	clockSlack = 100 * time.Millisecond
+	// confirmLag is how long after a consumer has had a message its send may be stored.
+	confirmLag = time.Second
 	// maxDrift is the most by which a clock is taken to have been wrong, beyond what it is now. A
 	// consumer that is further ahead of a send had an earlier one, which the log no longer holds.
 	maxDrift = 2 * time.Hour
@@ -171,7 +173,7 @@ func (k *track) dateRows() {
 	}
 }
 
-// linkToSend makes the first send of a consumer's message the cause of that consumer's first event.
+// linkToSend makes the send of a consumer's message the cause of that consumer's first event.
 func (s story) linkToSend(k *track) {
 	first := k.events[0]
 	if first.State == Imported || first.State == Settled {
@@ -187,8 +189,7 @@ func (s story) linkToSend(k *track) {
 	for _, e := range s.events {
 		// A row that is still in the outbox may have reached the broker too.
 		isSend := e.State == Sent || (e.State == Pending && messageID != "")
-		if isSend && !e.replay && e.operation() == k.operation && (messageID == "" || e.MessageID == messageID) &&
-			(send == nil || writing(e).Time.Before(writing(send).Time)) {
+		if isSend && !e.replay && e.operation() == k.operation && (messageID == "" || e.MessageID == messageID) && isLikelierSend(e, send, first) {
 			send = e
 		}
 	}
@@ -203,6 +204,19 @@ func (s story) linkToSend(k *track) {
 		send.moveTo(later(written.Time, first.Time))
 	}
 	first.causes = append(first.causes, send)
+}
+
+// isLikelierSend reports whether e, rather than other, brought the message that a consumer first
+// met at an event. The copy that was written first counts. If that was sent several times, as
+// after a loss, its last send before the event does. other may be nil.
+func isLikelierSend(e, other, event *Event) bool {
+	if other == nil {
+		return true
+	}
+	if order := writing(e).Time.Compare(writing(other).Time); order != 0 {
+		return order < 0
+	}
+	return e.State == Sent && (other.State != Sent || e.Time.Before(event.Time.Add(confirmLag)))
 }
 
 // writing returns the event at which the message of a send entered the outbox.

@@ -176,6 +176,12 @@ func (r *reader) whyUnseen(j *Journey, c tables.Consumer) string {
 		return "not all of its database was read"
 	case j.State != Sent && j.State != "":
 		return "the message has not left the outbox"
+	case c.Keying != tables.KeyedAsSent:
+		return "it may have applied the message all the same: " + c.Keying.Obstacle()
+	case c.MarksLast > 0 && time.Since(j.began) > c.MarksLast:
+		return "it may have applied the message all the same: its leases are kept for only " + c.MarksLast.String()
+	case c.BeganAt.Add(-r.clockAhead).After(j.began):
+		return "the message is from before the point at which the consumer began"
 	case c.State == tables.ConsumerPaused:
 		return "the consumer is paused"
 	case !c.Alive():
