@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -60,6 +62,36 @@ func runRelayOneKey(ctx context.Context, j *job) error {
 	return nil
 }
 
+// runRelayLog compares the relay's default sent log with none. The log grows from round to round, as it does in use.
+func runRelayLog(ctx context.Context, j *job) error {
+	logging, err := j.newRelayed(ctx)
+	if err != nil {
+		return err
+	}
+	silent := &relayed{broker: logging.broker, log: outbox.SentLog{Off: true}}
+	if silent.db, err = j.openDatabase(ctx, j.db); err != nil {
+		return err
+	}
+	if err := silent.prepare(ctx); err != nil {
+		return err
+	}
+	logged := j.backlogSide("sent log", 5000, func(ctx context.Context, n int) (sample, error) {
+		got, err := logging.workOff(ctx, n)
+		return got, cmp.Or(err, logging.checkLog(ctx, n))
+	})
+	return j.compare(ctx, comparison{"relay-log", logged, j.backlogSide("no log", 5000, silent.workOff)})
+}
+
+// checkLog sees that the log has grown by at least n rows.
+func (r *relayed) checkLog(ctx context.Context, n int) error {
+	before := r.logged
+	err := r.db.QueryRowContext(ctx, "SELECT count(*) FROM outbox_sent").Scan(&r.logged)
+	if err == nil && r.logged < before+n {
+		err = fmt.Errorf("%w: the sent log took %d of %d messages", errLedger, r.logged-before, n)
+	}
+	return err
+}
+
 func (j *job) ourRelay(ctx context.Context) (*database, *broker, *side, error) {
 	r, err := j.newRelayed(ctx)
 	if err != nil {
@@ -89,6 +121,9 @@ type relayed struct {
 	box         *outbox.Outbox
 	relay       *outbox.Relay
 	unpublished atomic.Int64
+	log         outbox.SentLog
+	// logged is the rows that checkLog last counted.
+	logged int
 }
 
 func (r *relayed) prepare(ctx context.Context) error {
@@ -103,7 +138,7 @@ func (r *relayed) prepare(ctx context.Context) error {
 	if r.box, err = outbox.New(st, outbox.Config{}); err != nil {
 		return err
 	}
-	if r.relay, err = outbox.NewRelay(r.box, r.broker.Publisher(), outbox.RelayConfig{}); err != nil {
+	if r.relay, err = outbox.NewRelay(r.box, r.broker.Publisher(), outbox.RelayConfig{Log: r.log}); err != nil {
 		return err
 	}
 	r.topic, err = r.broker.newTopic(ctx)

@@ -161,7 +161,7 @@ func (r *reconciling) once(ctx context.Context, req reconcile.Request) error {
 	if r.resend && report.Missing > 0 {
 		resendErr = r.sendAgain(ctx, req, report, &result)
 	}
-	err = r.print(result, func(w io.Writer) { result.writeResending(w, r.resend) })
+	err = r.print(result, func(w io.Writer) { result.writeResending(w) })
 	return cmp.Or(resendErr, outcomeOf(report, result.Resent), err)
 }
 

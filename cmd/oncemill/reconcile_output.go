@@ -163,8 +163,8 @@ func (r reconcileResult) writeAudience(w io.Writer) {
 	fmt.Fprintln(w, "  A reader with no guard, or in a database that was not given, is not listed. One with no guard acts on it again.")
 }
 
-func (r reconcileResult) writeResending(w io.Writer, asked bool) {
-	if asked && r.Missing > 0 {
+func (r reconcileResult) writeResending(w io.Writer) {
+	if r.Resent > 0 {
 		fmt.Fprintf(w, "Put %s back into the outbox.\n", display.Count(r.Resent, "message"))
 	}
 	for _, h := range r.NotResent {

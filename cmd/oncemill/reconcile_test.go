@@ -55,7 +55,6 @@ func TestReconcile(t *testing.T) {
 
 	c.exits(exitUsage, "--resend")
 	asked := c.typing("n\n").exits(exitFailed, "--resend")
-	t.Log(asked.out, asked.err)
 	assert.Contains(t, asked.out, "=1+1")
 	assert.Contains(t, asked.err, "audit: it has keys of its own")
 	assert.Contains(t, asked.err, "checking")

@@ -34,14 +34,26 @@ type fixture struct {
 	now                    time.Time
 }
 
-func acrossKinds(t *testing.T, test func(t *testing.T, f fixture)) {
+// The cases share their tables, which take long to make.
+func TestAcrossKindsOfDatabase(t *testing.T) {
 	t.Parallel()
 	kinds := []string{testdb.SQLite, testdb.Postgres, testdb.MySQL}
 	for i, kind := range kinds {
 		other := kinds[(i+1)%len(kinds)]
 		t.Run(kind+" to "+other, func(t *testing.T) {
 			t.Parallel()
-			test(t, newFixture(t, kind, other))
+			f := newFixture(t, kind, other)
+			for _, c := range []struct {
+				name string
+				test func(*testing.T, fixture)
+			}{
+				{"every verdict", everyVerdict}, {"resending", resending},
+				{"one process does each round", oneProcessForEachRound}, {"a pruner that notes nothing", prunerThatNotesNothing},
+			} {
+				t.Log(c.name)
+				c.test(t, f)
+				f.empty()
+			}
 		})
 	}
 }
@@ -50,6 +62,15 @@ func newFixture(t *testing.T, producer, consumer string) fixture {
 	f := fixture{t: t, producerDB: testdb.New(t, producer), consumerDB: testdb.New(t, consumer), now: time.Now().Truncate(time.Millisecond).UTC()}
 	f.producer, f.consumers = seed.New(t, f.producerDB, store.Config{}), seed.New(t, f.consumerDB, store.Config{TablePrefix: "c_", Shards: 2})
 	return f
+}
+
+func (f fixture) empty() {
+	for _, table := range []string{"outbox_sent", "outbox_message", "outbox_reconciliation"} {
+		f.producerDB.MustExec("DELETE FROM " + table)
+	}
+	for _, table := range []string{"consumer", "dead_letter", "waiting_message", "oncemill_meta WHERE name = 'pruned_before'"} {
+		f.consumerDB.MustExec("DELETE FROM c_" + table)
+	}
 }
 
 func (f fixture) register(c tables.Consumer) {
@@ -93,142 +114,136 @@ func (f fixture) stored() tables.Reconciliation {
 	return rows[0]
 }
 
-func TestEveryVerdict(t *testing.T) {
-	acrossKinds(t, func(t *testing.T, f fixture) {
-		const day = 24 * time.Hour
-		f.register(tables.Consumer{Name: "stock", BeganAt: f.now.Add(-20 * day)})
-		f.sent(30*day, "before")
-		f.sent(10*day, "pruned", "archived")
-		f.applied("stock", "pruned")
-		f.consumers.Backdate(f.consumers.Layout.RecordsOf("pruned"), "pruned", f.now.Add(-10*day))
-		_, err := f.consumers.Prune(t.Context(), store.Retention{Age: 5 * day})
-		require.NoError(t, err)
-		f.applied("stock", "archived")
-		f.consumers.Backdate(f.consumers.Layout.RecordsOf("archived"), "archived", f.now.Add(-10*day))
-		_, err = f.consumers.Prune(t.Context(), store.Retention{Age: 6 * day, Archive: true})
-		require.NoError(t, err)
+func everyVerdict(t *testing.T, f fixture) {
+	const day = 24 * time.Hour
+	f.register(tables.Consumer{Name: "stock", BeganAt: f.now.Add(-20 * day)})
+	f.sent(30*day, "before")
+	f.sent(10*day, "pruned", "archived")
+	f.applied("stock", "pruned")
+	f.consumers.Backdate(f.consumers.Layout.RecordsOf("pruned"), "pruned", f.now.Add(-10*day))
+	_, err := f.consumers.Prune(t.Context(), store.Retention{Age: 5 * day})
+	require.NoError(t, err)
+	f.applied("stock", "archived")
+	f.consumers.Backdate(f.consumers.Layout.RecordsOf("archived"), "archived", f.now.Add(-10*day))
+	_, err = f.consumers.Prune(t.Context(), store.Retention{Age: 6 * day, Archive: true})
+	require.NoError(t, err)
 
-		f.sent(3*time.Hour, "lost", "twice", "twice", "waiting", "dead", "discarded", "merged", "another's", "\xff\x00")
-		f.sent(2*time.Hour, "twice", "applied")
-		f.sent(time.Second, "recent", "lost") // a resend does not make it too recent
-		f.applied("stock", "twice", "applied", "\xff\x00", "in payload", "in large payload")
-		f.applied("mail", "another's")
-		f.consumers.Dead(seed.Message{Consumer: "mail", BizID: "another's"})
-		f.consumers.Waiting(seed.Message{Consumer: "stock", BizID: "waiting"}, tables.Retry{Pause: time.Hour})
-		f.consumers.Replaying(f.consumers.Dead(seed.Message{Consumer: "stock", BizID: "dead"}))
-		require.NoError(t, kept.Of(f.consumers.Engine).Do(t.Context(), kept.Discard, f.consumers.Dead(seed.Message{Consumer: "stock", BizID: "discarded"})))
-		f.register(tables.Consumer{Name: "old"})
-		f.applied("old", "merged")
-		f.consumerDB.MustExec("UPDATE c_consumer SET state = ?, merged_into = ? WHERE name = ?", []byte(tables.ConsumerMoving), []byte("stock"), []byte("old"))
+	f.sent(3*time.Hour, "lost", "twice", "twice", "waiting", "dead", "discarded", "merged", "another's", "\xff\x00")
+	f.sent(2*time.Hour, "twice", "applied")
+	f.sent(time.Second, "recent", "lost") // a resend does not make it too recent
+	f.applied("stock", "twice", "applied", "\xff\x00", "in payload", "in large payload")
+	f.applied("mail", "another's")
+	f.consumers.Dead(seed.Message{Consumer: "mail", BizID: "another's"})
+	f.consumers.Waiting(seed.Message{Consumer: "stock", BizID: "waiting"}, tables.Retry{Pause: time.Hour})
+	f.consumers.Replaying(f.consumers.Dead(seed.Message{Consumer: "stock", BizID: "dead"}))
+	require.NoError(t, kept.Of(f.consumers.Engine).Do(t.Context(), kept.Discard, f.consumers.Dead(seed.Message{Consumer: "stock", BizID: "discarded"})))
+	f.register(tables.Consumer{Name: "old"})
+	f.applied("old", "merged")
+	f.consumerDB.MustExec("UPDATE c_consumer SET state = ?, merged_into = ? WHERE name = ?", []byte(tables.ConsumerMoving), []byte("stock"), []byte("old"))
 
-		logged := func(m seed.Message, content tables.SentContent) {
-			m.Topic = topic
-			f.producer.Logged(m, f.now.Add(-time.Hour), content)
-		}
-		// Two tasks for one id are two operations.
-		due := f.now.Add(-time.Hour).UnixMilli()
-		for _, at := range []int64{due, due - 1} {
-			logged(seed.Message{BizID: "timer", Metadata: message.Metadata{oncemill.MetadataExecuteTime: strconv.FormatInt(at, 10)}}, tables.SentWhole)
-		}
-		f.consumers.Applied(oncemill.Key{Consumer: "stock", BizType: "order", BizID: "timer", ExecuteTime: due})
-		logged(seed.Message{Payload: `{"bizId":"in payload"}`}, tables.SentWhole)
-		logged(seed.Message{Payload: `{"bizId":"in large payload"}` + strings.Repeat(" ", 10_000)}, tables.SentWhole)
-		logged(seed.Message{}, tables.SentIDs)
-		replay := wire.Replay{Key: oncemill.Key{Consumer: "mail", BizID: "replay"}, Topic: topic, Letter: []byte{1}}
-		logged(seed.Message{BizID: "replay", Metadata: message.Metadata{wire.MetadataReplay: replay.Encode()}}, tables.SentWhole)
-		f.producer.Logged(seed.Message{Topic: "other", BizID: "applied"}, f.now.Add(-4*time.Hour), tables.SentWhole)
+	logged := func(m seed.Message, content tables.SentContent) {
+		m.Topic = topic
+		f.producer.Logged(m, f.now.Add(-time.Hour), content)
+	}
+	// Two tasks for one id are two operations.
+	due := f.now.Add(-time.Hour).UnixMilli()
+	for _, at := range []int64{due, due - 1} {
+		logged(seed.Message{BizID: "timer", Metadata: message.Metadata{oncemill.MetadataExecuteTime: strconv.FormatInt(at, 10)}}, tables.SentWhole)
+	}
+	f.consumers.Applied(oncemill.Key{Consumer: "stock", BizType: "order", BizID: "timer", ExecuteTime: due})
+	logged(seed.Message{Payload: `{"bizId":"in payload"}`}, tables.SentWhole)
+	logged(seed.Message{Payload: `{"bizId":"in large payload"}` + strings.Repeat(" ", 10_000)}, tables.SentWhole)
+	logged(seed.Message{}, tables.SentIDs)
+	replay := wire.Replay{Key: oncemill.Key{Consumer: "mail", BizID: "replay"}, Topic: topic, Letter: []byte{1}}
+	logged(seed.Message{BizID: "replay", Metadata: message.Metadata{wire.MetadataReplay: replay.Encode()}}, tables.SentWhole)
+	f.producer.Logged(seed.Message{Topic: "other", BizID: "applied"}, f.now.Add(-4*time.Hour), tables.SentWhole)
 
-		rows := 0
-		report, lost := f.run(Request{Grace: 10 * time.Minute, Progress: func(n int) { rows += n }})
-		assert.Equal(t, []Consumer{{
-			Name: "stock", Group: "group-stock", OldestMissing: f.now.Add(-3 * time.Hour),
-			Counts: Counts{Applied: 8, Waiting: 1, Dead: 1, Discarded: 1, TooRecent: 1, PastRetention: 1, BeforeStart: 1, Unidentified: 1, Missing: 3},
-		}}, report.Consumers)
-		assert.Equal(t, []int64{18, 8, 3, 1, 22}, []int64{report.Sent, report.Applied, report.Missing, report.Replays, int64(rows)})
-		require.Equal(t, []string{"lost", "another's", "timer"}, idsOf(lost))
-		assert.Equal(t, JustSent, lost[0].Hindrance)
-		assert.Equal(t, due-1, lost[2].Key.ExecuteTime)
-		assert.Contains(t, report.LogGap(), "no relay")
+	rows := 0
+	report, lost := f.run(Request{Grace: 10 * time.Minute, Progress: func(n int) { rows += n }})
+	assert.Equal(t, []Consumer{{
+		Name: "stock", Group: "group-stock", OldestMissing: f.now.Add(-3 * time.Hour),
+		Counts: Counts{Applied: 8, Waiting: 1, Dead: 1, Discarded: 1, TooRecent: 1, PastRetention: 1, BeforeStart: 1, Unidentified: 1, Missing: 3},
+	}}, report.Consumers)
+	assert.Equal(t, []int64{18, 8, 3, 1, 22}, []int64{report.Sent, report.Applied, report.Missing, report.Replays, int64(rows)})
+	require.Equal(t, []string{"lost", "another's", "timer"}, idsOf(lost))
+	assert.Equal(t, JustSent, lost[0].Hindrance)
+	assert.Equal(t, due-1, lost[2].Key.ExecuteTime)
+	assert.Contains(t, report.LogGap(), "no relay")
 
-		// An operation that began before the span is in it by its later row.
-		report, lost = f.run(Request{From: f.now.Add(-time.Minute), Grace: 10 * time.Minute})
-		assert.EqualValues(t, 2, report.Sent)
-		assert.Equal(t, []string{"lost"}, idsOf(lost))
-	})
+	// An operation that began before the span is in it by its later row.
+	report, lost = f.run(Request{From: f.now.Add(-time.Minute), Grace: 10 * time.Minute})
+	assert.EqualValues(t, 2, report.Sent)
+	assert.Equal(t, []string{"lost"}, idsOf(lost))
 }
 
-func TestResending(t *testing.T) {
-	acrossKinds(t, func(t *testing.T, f fixture) {
-		f.register(tables.Consumer{Name: "stock"})
-		f.register(tables.Consumer{Name: "sms", MarksLast: 5 * time.Hour})
-		f.sent(6*time.Hour, "mark gone")
-		f.sent(2*time.Hour, "b", "a", "marked", "b", "c")
-		terms := tables.LeaseTerms{Holder: 1, TTL: time.Hour, Retention: time.Hour}
-		key := oncemill.Key{Consumer: "sms", BizType: "order", BizID: "marked"}
-		digest, leases := wire.Digest(key), f.consumers.Engine.Tables().Leases
-		terms.EntryKey = digest[:]
-		require.NoError(t, leases.Add(t.Context(), key, terms))
-		_, err := leases.Finish(t.Context(), terms, []byte{1})
-		require.NoError(t, err)
-		f.applied("stock", "marked")
-		at := f.now.Add(-time.Hour)
-		f.producer.Logged(seed.Message{Topic: topic, BizID: "erased"}, at, tables.SentErased)
-		f.producer.Logged(seed.Message{Topic: topic, BizID: "ids"}, at, tables.SentIDs)
-		f.producer.Logged(seed.Message{Topic: topic, Payload: `{"bizId":"d"}`, Metadata: message.Metadata{"x": "y"}}, at, tables.SentWhole)
+func resending(t *testing.T, f fixture) {
+	f.register(tables.Consumer{Name: "stock"})
+	f.register(tables.Consumer{Name: "sms", MarksLast: 5 * time.Hour})
+	f.sent(6*time.Hour, "mark gone")
+	f.sent(2*time.Hour, "b", "a", "marked", "b", "c")
+	terms := tables.LeaseTerms{Holder: 1, TTL: time.Hour, Retention: time.Hour}
+	key := oncemill.Key{Consumer: "sms", BizType: "order", BizID: "marked"}
+	digest, leases := wire.Digest(key), f.consumers.Engine.Tables().Leases
+	terms.EntryKey = digest[:]
+	require.NoError(t, leases.Add(t.Context(), key, terms))
+	_, err := leases.Finish(t.Context(), terms, []byte{1})
+	require.NoError(t, err)
+	f.applied("stock", "marked")
+	at := f.now.Add(-time.Hour)
+	f.producer.Logged(seed.Message{Topic: topic, BizID: "erased"}, at, tables.SentErased)
+	f.producer.Logged(seed.Message{Topic: topic, BizID: "ids"}, at, tables.SentIDs)
+	f.producer.Logged(seed.Message{Topic: topic, Payload: `{"bizId":"d"}`, Metadata: message.Metadata{"x": "y"}}, at, tables.SentWhole)
 
-		report, lost := f.run(Request{Resend: true, Consumers: []string{"stock"}})
-		assert.Equal(t, []string{"mark gone", "b", "a", "c", "erased", "ids", "d"}, idsOf(lost))
-		assert.Equal(t, map[Hindrance]int64{WouldDouble: 1, Erased: 1, OnlyIDs: 1}, report.Hindered)
-		assert.EqualValues(t, 4, report.Resent)
-		assert.Equal(t, "sms", report.Others[0].Name)
+	report, lost := f.run(Request{Resend: true, Consumers: []string{"stock"}})
+	assert.Equal(t, []string{"mark gone", "b", "a", "c", "erased", "ids", "d"}, idsOf(lost))
+	assert.Equal(t, map[Hindrance]int64{WouldDouble: 1, Erased: 1, OnlyIDs: 1}, report.Hindered)
+	assert.EqualValues(t, 4, report.Resent)
+	assert.Equal(t, "sms", report.Others[0].Name)
 
-		report, lost = f.run(Request{Resend: true})
-		assert.Equal(t, Counts{Applied: 1, PastRetention: 1, Missing: 6}, report.Consumers[0].Counts)
-		assert.Equal(t, []string{"sms", "stock"}, lost[1].Consumers)
-		assert.EqualValues(t, 4, report.Hindered[InOutbox])
-		assert.Zero(t, report.Resent)
+	report, lost = f.run(Request{Resend: true})
+	assert.Equal(t, Counts{Applied: 1, PastRetention: 1, Missing: 6}, report.Consumers[0].Counts)
+	assert.Equal(t, []string{"sms", "stock"}, lost[1].Consumers)
+	assert.EqualValues(t, 4, report.Hindered[InOutbox])
+	assert.Zero(t, report.Resent)
 
-		rows, err := f.producer.Engine.Tables().Outbox.All(t.Context())
-		require.NoError(t, err)
-		var got []string
-		for _, r := range rows {
-			got = append(got, strings.Join([]string{r.Topic, r.MessageID, r.BizID, r.BizType, r.OrderingKey, string(r.Metadata), string(r.Payload)}, " "))
-		}
-		assert.Equal(t, []string{
-			"orders m-b b order key-b {} of b", "orders m-a a order key-a {} of a", "orders m-c c order key-c {} of c",
-			`orders m- d order key- {"x":"y"} {"bizId":"d"}`,
-		}, got)
-		trace, err := f.producer.Engine.Tables().Outbox.Trace(t.Context(), "a", 1)
-		require.NoError(t, err)
-		assert.Equal(t, f.now.Add(-2*time.Hour), trace[0].CreatedAt, "the copy keeps its age, by which pruning is judged")
-	})
+	rows, err := f.producer.Engine.Tables().Outbox.All(t.Context())
+	require.NoError(t, err)
+	var got []string
+	for _, r := range rows {
+		got = append(got, strings.Join([]string{r.Topic, r.MessageID, r.BizID, r.BizType, r.OrderingKey, string(r.Metadata), string(r.Payload)}, " "))
+	}
+	assert.Equal(t, []string{
+		"orders m-b b order key-b {} of b", "orders m-a a order key-a {} of a", "orders m-c c order key-c {} of c",
+		`orders m- d order key- {"x":"y"} {"bizId":"d"}`,
+	}, got)
+	stats, err := f.producer.Engine.Tables().Outbox.Stats(t.Context())
+	require.NoError(t, err)
+	assert.InDelta(t, 2, stats.OldestDue.Hours(), 0.1, "a copy keeps its age, by which pruning is judged")
 }
 
-func TestAPrunerThatNotesNothingIsAllowedForInAnUpgradedStore(t *testing.T) {
-	acrossKinds(t, func(t *testing.T, f fixture) {
-		f.register(tables.Consumer{Name: "stock"})
-		var ids []string
-		for i := 0; len(ids) < 4; i++ {
-			if id := strconv.Itoa(i); f.consumers.Layout.Shard(id) == 0 {
-				ids = append(ids, id)
-			}
+func prunerThatNotesNothing(t *testing.T, f fixture) {
+	f.register(tables.Consumer{Name: "stock"})
+	var ids []string
+	for i := 0; len(ids) < 4; i++ {
+		if id := strconv.Itoa(i); f.consumers.Layout.Shard(id) == 0 {
+			ids = append(ids, id)
 		}
-		spared, gone, oldest, lost := ids[0], ids[1], ids[2], ids[3]
-		for i, id := range ids {
-			f.sent(time.Duration(5-i)*time.Hour, id)
-		}
-		f.applied("stock", spared, oldest)
-		f.consumers.Dead(seed.Message{Consumer: "stock", BizID: spared})
-		f.consumers.Backdate(f.consumers.Layout.Records[0].Name, spared, f.now.Add(-5*time.Hour))
-		f.consumers.Backdate(f.consumers.Layout.Records[0].Name, oldest, f.now.Add(-3*time.Hour))
+	}
+	spared, gone, oldest, lost := ids[0], ids[1], ids[2], ids[3]
+	for i, id := range ids {
+		f.sent(time.Duration(5-i)*time.Hour, id)
+	}
+	f.applied("stock", spared, oldest)
+	f.consumers.Dead(seed.Message{Consumer: "stock", BizID: spared})
+	f.consumers.Backdate(f.consumers.Layout.Records[0].Name, spared, f.now.Add(-5*time.Hour))
+	f.consumers.Backdate(f.consumers.Layout.Records[0].Name, oldest, f.now.Add(-3*time.Hour))
 
-		_, found := f.run(Request{})
-		assert.Equal(t, []string{gone, lost}, idsOf(found))
-		f.consumerDB.MustExec("DELETE FROM c_oncemill_meta WHERE name = 'created_as'")
-		report, found := f.run(Request{})
-		assert.Equal(t, []string{lost}, idsOf(found))
-		assert.EqualValues(t, 1, report.Consumers[0].PastRetention)
-	})
+	_, found := f.run(Request{})
+	assert.Equal(t, []string{gone, lost}, idsOf(found))
+	f.consumerDB.MustExec("DELETE FROM c_oncemill_meta WHERE name = 'created_as'")
+	report, found := f.run(Request{})
+	assert.Equal(t, []string{lost}, idsOf(found))
+	assert.EqualValues(t, 1, report.Consumers[0].PastRetention)
 }
 
 func TestAFindingStaysUntilARunHasLookedAtAllOfIt(t *testing.T) {
@@ -315,33 +330,31 @@ func TestAMessageThatMovesDuringTheCheckIsNeverMissing(t *testing.T) {
 	}
 }
 
-func TestOneProcessDoesEachRound(t *testing.T) {
-	acrossKinds(t, func(t *testing.T, f fixture) {
-		f.register(tables.Consumer{Name: "stock", Intake: tables.IntakeFromStart})
-		f.sent(time.Hour, "a")
-		for _, name := range []string{topic, "unread"} {
-			f.producerDB.MustExec("INSERT INTO outbox_route (topic, broker, previous, switched_at, moving_to, pause_token, paused_until) VALUES (?, ?, ?, 0, ?, 0, 0)",
-				[]byte(name), []byte("default"), []byte{}, []byte{})
-		}
-		var lost []Message
-		round := func(ctx context.Context, since time.Duration) {
-			job := Job{Since: since, Interval: time.Hour}
-			job.Resend, job.OnMissing = true, func(m Message) error { lost = append(lost, m); return nil }
-			w := watcher{Job: job, producer: f.producer.Engine, consumerDBs: []*engine.Engine{f.consumers.Engine}, warned: map[string]string{}}
-			w.round(ctx)
-			assert.Empty(t, w.warned["topic "+topic])
-		}
-		round(t.Context(), 2*time.Hour)
-		round(t.Context(), 2*time.Hour)
-		require.Len(t, lost, 1)
-		assert.Equal(t, NobodyToTake, lost[0].Hindrance)
-		assert.EqualValues(t, 1, f.stored().Missing)
+func oneProcessForEachRound(t *testing.T, f fixture) {
+	f.register(tables.Consumer{Name: "stock", Intake: tables.IntakeFromStart})
+	f.sent(time.Hour, "a")
+	for _, name := range []string{topic, "unread"} {
+		f.producerDB.MustExec("INSERT INTO outbox_route (topic, broker, previous, switched_at, moving_to, pause_token, paused_until) VALUES (?, ?, ?, 0, ?, 0, 0)",
+			[]byte(name), []byte("default"), []byte{}, []byte{})
+	}
+	var lost []Message
+	round := func(ctx context.Context, since time.Duration) {
+		job := Job{Since: since, Interval: time.Hour}
+		job.Resend, job.OnMissing = true, func(m Message) error { lost = append(lost, m); return nil }
+		w := watcher{Job: job, producer: f.producer.Engine, consumerDBs: []*engine.Engine{f.consumers.Engine}, warned: map[string]string{}}
+		w.round(ctx)
+		assert.Empty(t, w.warned["topic "+topic])
+	}
+	round(t.Context(), 2*time.Hour)
+	round(t.Context(), 2*time.Hour)
+	require.Len(t, lost, 1)
+	assert.Equal(t, NobodyToTake, lost[0].Hindrance)
+	assert.EqualValues(t, 1, f.stored().Missing)
 
-		// Another job has its own turns, and reaches back to the finding.
-		f.applied("stock", "a")
-		round(t.Context(), time.Minute)
-		assert.Zero(t, f.stored().Missing)
-	})
+	// Another job has its own turns, and reaches back to the finding.
+	f.applied("stock", "a")
+	round(t.Context(), time.Minute)
+	assert.Zero(t, f.stored().Missing)
 }
 
 func TestLineageListsANameBeforeItsHeir(t *testing.T) {

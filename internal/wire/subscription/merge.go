@@ -47,7 +47,7 @@ func Merge(ctx context.Context, end func(), topic string, feeds []*Feed, done fu
 	return out
 }
 
-// describe returns the first group that is known, and the longest grace.
+// describe returns the first group that is known, the latest start, and the longest grace.
 func describe(topic string, feeds []*Feed) (names Names, grace time.Duration) {
 	names.Topic = topic
 	var known []Names
@@ -59,6 +59,9 @@ func describe(topic string, feeds []*Feed) (names Names, grace time.Duration) {
 		}
 		if grace = max(grace, s.grace); s.Group != "" {
 			known = append(known, s.Names)
+		}
+		if s.SkipsBefore.After(names.SkipsBefore) {
+			names.SkipsBefore = s.SkipsBefore
 		}
 	}
 	if len(known) == 0 {
