@@ -23,26 +23,28 @@ var (
 	benchBacklog = flag.Int("backlog", 2_000, "how many rows it puts in each of the outbox, the sent log and the waiting table")
 )
 
-// benchPage is a request, which is a POST if it has a form. None of them changes anything.
-type benchPage struct{ name, address, form string }
+type benchPage struct{ name, address string }
 
 // benchPages is every page. The first overview also runs the slow checks, which Run would have done.
 var benchPages = []benchPage{
-	{"overview", "", ""},
-	{"trace/applied", "trace?id=ORD-000000007", ""},
-	{"trace/dead", "trace?id=DEAD-000000007", ""},
-	{"trace/near", "trace?id=ord-000000007", ""},
-	{"trace/unknown", "trace?id=nothing", ""},
-	{"dead", "dead", ""},
-	{"dead/consumer", "dead?consumer=consumer-1", ""},
-	{"dead/error", "dead?error=out+of+stock", ""},
-	{"dead/no-match", "dead?error=nothing", ""},
-	{"dead/outbox", "dead?source=outbox&topic=topic-0", ""},
-	{"waiting", "waiting", ""},
-	{"waiting/consumer", "waiting?consumer=consumer-1", ""},
-	{"message", "message?ref=d7", ""},
-	{"payload", "payload?ref=d7", ""},
-	{"confirm", "discard", "ref=d7&ref=d8"},
+	{"overview", ""},
+	{"trace/applied", "trace?id=ORD-000000007"},
+	{"trace/dead", "trace?id=DEAD-000000007"},
+	{"trace/near", "trace?id=ord-000000007"},
+	{"trace/unknown", "trace?id=nothing"},
+	{"dead", "dead"},
+	{"dead/consumer", "dead?consumer=consumer-1"},
+	{"dead/error", "dead?error=out+of+stock"},
+	{"dead/no-match", "dead?error=nothing"},
+	{"dead/outbox", "dead?source=outbox&topic=topic-0"},
+	{"waiting", "waiting"},
+	{"waiting/consumer", "waiting?consumer=consumer-1"},
+	{"message", "message?ref=d7"},
+	{"payload", "payload?ref=d7"},
+	{"confirm/ticked", "confirm?action=discard&ref=d7&ref=d8"},
+	{"confirm/all-dead", "confirm?action=replay&source=consumer"},
+	{"confirm/all-waiting", "confirm?action=park"},
+	{"progress", "progress?action=replay&source=consumer&job=elsewhere&total=1"},
 }
 
 // BenchmarkPages fills each database once, and times every page. docs/console.md has the command for the full size.
@@ -64,14 +66,9 @@ func BenchmarkPages(b *testing.B) {
 }
 
 func timePage(b *testing.B, c *console.Console, p benchPage) {
-	method := http.MethodGet
-	if p.form != "" {
-		method = http.MethodPost
-	}
 	var slowest time.Duration
 	for b.Loop() {
-		r, w := httptest.NewRequestWithContext(b.Context(), method, "/"+p.address, strings.NewReader(p.form)), httptest.NewRecorder()
-		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		r, w := httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/"+p.address, nil), httptest.NewRecorder()
 		start := time.Now()
 		c.ServeHTTP(w, r)
 		slowest = max(slowest, time.Since(start))

@@ -144,6 +144,8 @@ type reconciledRow struct {
 	Consumer      display.Text
 	Sent, Missing int64
 	Ago           time.Duration
+	// Obstacle is set if the consumer cannot be reconciled, and then the counts say nothing.
+	Obstacle string
 }
 
 func topicRows(v *doctor.Vitals) (list []topicRow) {
@@ -171,7 +173,7 @@ func topicRows(v *doctor.Vitals) (list []topicRow) {
 	}
 	for _, last := range v.Reconciliations.Value {
 		r := row(last.Topic)
-		r.Reconciled = append(r.Reconciled, reconciledRow{display.Text(last.Consumer), last.Sent, last.Missing, v.Age(last.CheckedAt)})
+		r.Reconciled = append(r.Reconciled, reconciledRow{display.Text(last.Consumer), last.Sent, last.Missing, v.Age(last.CheckedAt), last.Keying.Obstacle()})
 	}
 	for _, name := range slices.Sorted(maps.Keys(rows)) {
 		list = append(list, *rows[name])

@@ -9,7 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/oncemill/oncemill/internal/testkit/adaptertest"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -81,4 +83,26 @@ func TestConsoleChecksHostAndToken(t *testing.T) {
 	assert.Equal(t, http.StatusOK, status(locked, func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+token) }))
 	assert.Equal(t, http.StatusForbidden, status(locked, basic(token), host("other.example")))
 	assert.NotContains(t, locked.out.String()+locked.err.String(), token)
+}
+
+func TestConsoleAndDoctorAgreeOnAnUnservedBroker(t *testing.T) {
+	t.Parallel()
+	db, other := testdb.New(t, testdb.SQLite), testdb.New(t, testdb.SQLite)
+	db.Store(store.Config{})
+	park(t, other.Store(store.Config{}), keyOf("stock", "A-1"), "orders", "broken", nil)
+	url := testenv.URL(t, testenv.RabbitMQ)
+	served := adaptertest.Topic(t, openBroker(t, url), "reader")
+	db.MustExec("INSERT INTO outbox_route VALUES (?, ?, x'', 0, x'', 0, 0)", []byte("orders"), []byte("kafka"))
+	insertRow(db, "orders", "A-2", "{}", "")
+	backdate(db, "outbox_message")
+	insertRow(db, served, "B-1", "{}", "")
+	c := on(t, db)
+	c.start("relay", "--broker", url)
+	testdb.Await(t, "the other topic is sent", func() bool { return db.Count("outbox_sent") == 1 })
+
+	const fault = "its route names the broker kafka, and no running relay sends to that one"
+	assert.Regexp(t, "fail outbox: .*"+fault+"(?s:.*)warn dead letters: 1 dead letter of stock", findings(c, exitUnhealthy, "--consumer-db", other.URL))
+	_, page := get(t, c.start("console", "--consumer-db", other.URL).url)
+	assert.Contains(t, page, "<h1>No relay serves the broker of orders, and 1 more problem</h1>")
+	assert.Contains(t, page, fault)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
 
-type outboxReportSQL struct{ stats, firstError string }
+type outboxReportSQL struct{ stats string }
 
 func newOutboxReportSQL(render func(string) string) (sql outboxReportSQL) {
 	// A lease or a failure moves due_at, so a row's age counts from its insertion.
@@ -18,8 +18,6 @@ func newOutboxReportSQL(render func(string) string) (sql outboxReportSQL) {
 		       count(CASE WHEN state = {{parked}} THEN 1 END),
 		       COALESCE({{millis now}} - {{millis "min(CASE WHEN state = {{parked}} THEN NULL WHEN is_delayed = 1 THEN due_at ELSE created_at END)"}}, 0)
 		FROM {{table}}`)
-	sql.firstError = render(`
-		SELECT substr(last_error, 1, ?) FROM {{table}} WHERE state <> {{parked}} AND last_error IS NOT NULL ORDER BY id LIMIT 1`)
 	return sql
 }
 
@@ -36,10 +34,4 @@ func (t *Outbox) Stats(ctx context.Context) (OutboxStats, error) {
 	err := dbconn.QueryRow(ctx, t.db.Pool(), t.reportSQL.stats, nil, &all, &s.Delayed, &s.Parked, &oldest)
 	s.Pending, s.OldestDue = all-s.Delayed-s.Parked, time.Duration(max(oldest, 0))*time.Millisecond
 	return s, err
-}
-
-// PublishError returns the last error of the first row that the relay still tries, or "".
-func (t *Outbox) PublishError(ctx context.Context) (cause string, err error) {
-	err = t.db.Query(ctx, t.db.Pool(), func(scan dbconn.Scan) error { return scan(dbconn.Text(&cause)) }, t.reportSQL.firstError, maxErrorBytes)
-	return cause, err
 }

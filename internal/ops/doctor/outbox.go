@@ -147,7 +147,7 @@ func some(names []string) string {
 
 func (c *checks) reconciliations(context.Context) (string, error) {
 	for _, r := range c.Reconciliations.Value {
-		if r.Missing == 0 || c.isRetired(r.Consumer) {
+		if r.Missing == 0 || r.Keying.Obstacle() != "" || c.isRetired(r.Consumer) {
 			continue
 		}
 		topic, consumer := display.Text(r.Topic), display.Text(r.Consumer)

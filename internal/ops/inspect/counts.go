@@ -39,12 +39,6 @@ func (s Store) Backlog(ctx context.Context) (Backlog, error) {
 	return Backlog{o.Pending, o.Delayed, o.Parked, o.OldestDue.Seconds(), dead}, err
 }
 
-// PublishError is the last error of the first row that the relay still tries, or "".
-func (s Store) PublishError(ctx context.Context) (display.Text, error) {
-	cause, err := s.tables.Outbox.PublishError(ctx)
-	return display.Text(cause), err
-}
-
 // RecordsBetween counts the records made from one time up to another, by their index.
 func (s Store) RecordsBetween(ctx context.Context, from, to time.Time) (int64, error) {
 	return s.tables.Records.CountBetween(ctx, from, to)

@@ -39,18 +39,12 @@ func TestCounts(t *testing.T) {
 
 		s.Refused(seed.Message{BizID: "refused", Topic: "orders", Error: "too large"})
 		s.Backdate("x_outbox_message", "refused", now.Add(-9*time.Hour))
-		cause, err := view.PublishError(ctx)
-		require.NoError(t, err)
-		assert.Empty(t, cause, "the relay no longer tries a parked row")
 		s.Pending(seed.Message{BizID: "late", Topic: "orders"})
 		s.Backdate("x_outbox_message", "late", now.Add(-time.Hour))
 		s.Retrying(seed.Message{BizID: "retried", Topic: "orders", Error: awkward})
 		s.Pending(seed.Message{BizID: "tomorrow", Topic: "orders", Due: now.Add(24 * time.Hour)})
 		s.Dead(seed.Message{Consumer: "stock", BizID: "B-1"})
 		s.Dead(seed.Message{Consumer: awkward, BizID: "B-1"})
-		cause, err = view.PublishError(ctx)
-		require.NoError(t, err)
-		assert.EqualValues(t, awkward, cause)
 
 		stats, err = view.Stats(ctx)
 		require.NoError(t, err)
