@@ -39,6 +39,7 @@ func TestInChromium(t *testing.T) {
 	t.Run("discard", func(t *testing.T) { testDiscard(t, browser) })
 	t.Run("letters", func(t *testing.T) { testLetters(t, browser) })
 	t.Run("other site", func(t *testing.T) { testOtherSite(t, browser) })
+	t.Run("trace", func(t *testing.T) { testTraceAcrossServices(t, browser) })
 	t.Run("refresh", func(t *testing.T) { testRefreshSparesTheSearch(t, browser) })
 	t.Run("night/postgres", func(t *testing.T) {
 		testANight(t, browser, testdb.New(t, testdb.Postgres), testenv.URL(t, testenv.Kafka))
