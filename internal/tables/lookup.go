@@ -13,6 +13,7 @@ import (
 //
 // Given a long list and no statistics, PostgreSQL would read the whole table for each call.
 // So there the list becomes a lateral join, and OFFSET 0 keeps the planner from undoing that.
+// The subquery hides the list's length, which could raise the estimate enough to start the JIT compiler.
 func lookUp(ctx context.Context, db *database.DB, each func(dbconn.Scan) error, statement string, values [][]byte, args ...any) error {
 	if len(values) == 0 {
 		return nil
@@ -20,7 +21,7 @@ func lookUp(ctx context.Context, db *database.DB, each func(dbconn.Scan) error, 
 	var all []any
 	if db.Syntax().Name == "postgres" {
 		all = append(all, values)
-		statement = "SELECT found.* FROM unnest(?::bytea[]) AS wanted (value), LATERAL (" +
+		statement = "SELECT found.* FROM unnest((SELECT ?::bytea[])) AS wanted (value), LATERAL (" +
 			strings.Replace(statement, "IN (...)", "= wanted.value", 1) + " OFFSET 0) found"
 	} else {
 		for _, value := range values {

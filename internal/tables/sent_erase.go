@@ -18,7 +18,7 @@ const erasedError = "(erased)"
 // LoggedWithIDs calls each for the log's rows whose biz_id column is one of ids.
 func (e Eraser) LoggedWithIDs(ctx context.Context, ids []string, each func(*LoggedRow)) error {
 	return lookUp(ctx, e.db, eachLogged(each),
-		renderer(e.db, e.db.Layout().Sent())(selectLogged+`{{useIndex "_biz_id"}} WHERE biz_id IN (...)`), distinct(ids, itself))
+		renderer(e.db, e.db.Layout().Sent())(selectLogged+`FROM {{table}} {{useIndex "_biz_id"}} WHERE biz_id IN (...)`), distinct(ids, itself))
 }
 
 // LoggedAfter returns up to limit rows of the log with ids above after, in order. If
@@ -29,7 +29,7 @@ func (e Eraser) LoggedAfter(ctx context.Context, after int64, unnamed bool, limi
 		where, args = `WHERE biz_id = ? AND id > ?`, []any{[]byte{}, after, limit}
 	}
 	err = e.db.Query(ctx, e.db.Pool(), eachLogged(func(l *LoggedRow) { rows = append(rows, l) }),
-		renderer(e.db, e.db.Layout().Sent())(selectLogged+where+` ORDER BY id LIMIT ?`), args...)
+		renderer(e.db, e.db.Layout().Sent())(selectLogged+`FROM {{table}} `+where+` ORDER BY id LIMIT ?`), args...)
 	return rows, err
 }
 

@@ -38,8 +38,7 @@ type LoggedRow struct {
 const selectLogged = `
 	SELECT id, sent_at, written_at, content, topic, message_id, biz_id, biz_type, msg_key, metadata,
 		CASE WHEN length(biz_id) = 0 AND length(payload) <= 8192 THEN payload END,
-		length(biz_id) = 0 AND length(payload) <= 8192
-	FROM {{table}} `
+		length(biz_id) = 0 AND length(payload) <= 8192 `
 
 func eachLogged(each func(*LoggedRow)) func(dbconn.Scan) error {
 	return func(scan dbconn.Scan) error {
@@ -71,14 +70,19 @@ func (t *Sent) CountBetween(ctx context.Context, topic string, from, to time.Tim
 
 // Page returns up to limit rows of a topic that follow a place and were sent by a time, in order.
 func (t *Sent) Page(ctx context.Context, topic string, after SentPlace, to time.Time, limit int) (rows []*LoggedRow, err error) {
-	args := []any{[]byte(topic), to.UnixMilli(), after.SentAt, after.ID, limit}
-	if t.db.Syntax().Name == "mysql" { // which uses no index to compare whole rows
-		args = []any{[]byte(topic), to.UnixMilli(), after.SentAt, after.SentAt, after.ID, limit}
+	// Given topic = ? and no statistics on it, PostgreSQL would sort the rest of the topic for each
+	// page. The others use no index, or only a part of one, to compare whole rows.
+	from := `
+		FROM {{table}} {{useIndex "_topic"}} WHERE topic = ? AND sent_at BETWEEN ? AND ? AND (sent_at > ? OR (sent_at = ? AND id > ?))
+		ORDER BY sent_at, id LIMIT ?`
+	args := []any{[]byte(topic), after.SentAt, to.UnixMilli(), after.SentAt, after.SentAt, after.ID, limit}
+	if t.db.Syntax().Name == "postgres" {
+		from = `
+			FROM (SELECT * FROM {{table}} WHERE (topic, sent_at, id) > (?, ?, ?) ORDER BY topic, sent_at, id LIMIT ?) page
+			WHERE topic = ? AND sent_at <= ? ORDER BY sent_at, id`
+		args = []any{[]byte(topic), after.SentAt, after.ID, limit, []byte(topic), to.UnixMilli()}
 	}
-	err = t.db.Query(ctx, t.db.Pool(), eachLogged(func(l *LoggedRow) { rows = append(rows, l) }), t.render(selectLogged+`
-		{{useIndex "_topic"}} WHERE topic = ? AND sent_at <= ?
-		{{if eq dialect "mysql"}} AND (sent_at > ? OR (sent_at = ? AND id > ?)) {{else}} AND (sent_at, id) > (?, ?) {{end}}
-		ORDER BY sent_at, id LIMIT ?`), args...)
+	err = t.db.Query(ctx, t.db.Pool(), eachLogged(func(l *LoggedRow) { rows = append(rows, l) }), t.render(selectLogged+from), args...)
 	return rows, err
 }
 
@@ -87,7 +91,7 @@ func (t *Sent) Page(ctx context.Context, topic string, after SentPlace, to time.
 func (t *Sent) Elsewhere(ctx context.Context, topic string, bizIDs []string, first, last SentPlace, each func(*LoggedRow)) error {
 	// CASE keeps every planner off the topic's index.
 	return lookUp(ctx, t.db, eachLogged(each), t.render(selectLogged+`
-		{{useIndex "_biz_id"}} WHERE biz_id IN (...)
+		FROM {{table}} {{useIndex "_biz_id"}} WHERE biz_id IN (...)
 		AND CASE WHEN topic = ? AND ((sent_at, id) < (?, ?) OR (sent_at, id) > (?, ?)) THEN 1 ELSE 0 END = 1`),
 		distinct(bizIDs, itself), []byte(topic), first.SentAt, first.ID, last.SentAt, last.ID)
 }
