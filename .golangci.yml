@@ -141,6 +141,7 @@ linters:
           files:
             - "${config-path}/internal/ops/**"
             - "!${config-path}/internal/ops/dburl/**"
+            - "!${config-path}/internal/ops/routes/**" # it asks brokers too, and only programs import it
             - "!$test"
           list-mode: lax
           allow:
