@@ -76,8 +76,10 @@ type TraceOptions struct {
 
 // The bounds of a trace. MaxEvents is for each table and id, and MaxOutputs for all outputs with other ids.
 const (
-	MaxEvents, MaxOutputs  = 500, 50
-	DefaultDepth, MaxDepth = 3, 10
+	MaxEvents    = 500
+	MaxOutputs   = 50
+	DefaultDepth = 3
+	MaxDepth     = 10
 )
 
 // CheckBizID refuses an id that no message can have.
