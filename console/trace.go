@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/inspect"
@@ -13,7 +14,9 @@ import (
 
 type traceView struct {
 	inspect.Trace
-	Replay string
+	// Trimmed is the id without the spaces that a paste may have brought, if it has any.
+	Trimmed display.Text
+	Replay  string
 	// Deeper is the same trace with more outputs, if a greater depth is allowed.
 	Deeper string
 }
@@ -42,6 +45,9 @@ func (c *Console) trace(w http.ResponseWriter, r *http.Request, query url.Values
 		sources = append(sources, inspect.Source{Label: other.label, Store: inspect.Of(other.engine)})
 	}
 	v := traceView{Replay: link("replay", traceQuery(display.Text(id)))}
+	if trimmed := strings.TrimSpace(id); trimmed != id {
+		v.Trimmed = display.Text(trimmed)
+	}
 	if err := c.query(r.Context(), func(ctx context.Context) (err error) {
 		v.Trace, err = inspect.TraceAcross(ctx, sources, id, opts)
 		return err
