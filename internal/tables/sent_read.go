@@ -6,7 +6,6 @@ package tables
 import (
 	"cmp"
 	"context"
-	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/database/dbconn"
@@ -39,8 +38,7 @@ type LoggedRow struct {
 const selectLogged = `
 	SELECT id, sent_at, written_at, content, topic, message_id, biz_id, biz_type, msg_key, metadata,
 		CASE WHEN length(biz_id) = 0 AND length(payload) <= 8192 THEN payload END,
-		length(biz_id) = 0 AND length(payload) <= 8192
-	FROM {{table}} `
+		length(biz_id) = 0 AND length(payload) <= 8192 `
 
 func eachLogged(each func(*LoggedRow)) func(dbconn.Scan) error {
 	return func(scan dbconn.Scan) error {
@@ -72,14 +70,19 @@ func (t *Sent) CountBetween(ctx context.Context, topic string, from, to time.Tim
 
 // Page returns up to limit rows of a topic that follow a place and were sent by a time, in order.
 func (t *Sent) Page(ctx context.Context, topic string, after SentPlace, to time.Time, limit int) (rows []*LoggedRow, err error) {
-	args := []any{[]byte(topic), to.UnixMilli(), after.SentAt, after.ID, limit}
-	if t.db.Syntax().Name == "mysql" { // which uses no index to compare whole rows
-		args = []any{[]byte(topic), to.UnixMilli(), after.SentAt, after.SentAt, after.ID, limit}
+	// Given topic = ? and no statistics on it, PostgreSQL would sort the rest of the topic for each
+	// page. The others use no index, or only a part of one, to compare whole rows.
+	from := `
+		FROM {{table}} {{useIndex "_topic"}} WHERE topic = ? AND sent_at BETWEEN ? AND ? AND (sent_at > ? OR (sent_at = ? AND id > ?))
+		ORDER BY sent_at, id LIMIT ?`
+	args := []any{[]byte(topic), after.SentAt, to.UnixMilli(), after.SentAt, after.SentAt, after.ID, limit}
+	if t.db.Syntax().Name == "postgres" {
+		from = `
+			FROM (SELECT * FROM {{table}} WHERE (topic, sent_at, id) > (?, ?, ?) ORDER BY topic, sent_at, id LIMIT ?) page
+			WHERE topic = ? AND sent_at <= ? ORDER BY sent_at, id`
+		args = []any{[]byte(topic), after.SentAt, after.ID, limit, []byte(topic), to.UnixMilli()}
 	}
-	err = t.db.Query(ctx, t.db.Pool(), eachLogged(func(l *LoggedRow) { rows = append(rows, l) }), t.render(selectLogged+`
-		{{useIndex "_topic"}} WHERE topic = ? AND sent_at <= ?
-		{{if eq dialect "mysql"}} AND (sent_at > ? OR (sent_at = ? AND id > ?)) {{else}} AND (sent_at, id) > (?, ?) {{end}}
-		ORDER BY sent_at, id LIMIT ?`), args...)
+	err = t.db.Query(ctx, t.db.Pool(), eachLogged(func(l *LoggedRow) { rows = append(rows, l) }), t.render(selectLogged+from), args...)
 	return rows, err
 }
 
@@ -88,7 +91,7 @@ func (t *Sent) Page(ctx context.Context, topic string, after SentPlace, to time.
 func (t *Sent) Elsewhere(ctx context.Context, topic string, bizIDs []string, first, last SentPlace, each func(*LoggedRow)) error {
 	// CASE keeps every planner off the topic's index.
 	return lookUp(ctx, t.db, eachLogged(each), t.render(selectLogged+`
-		{{useIndex "_biz_id"}} WHERE biz_id IN (...)
+		FROM {{table}} {{useIndex "_biz_id"}} WHERE biz_id IN (...)
 		AND CASE WHEN topic = ? AND ((sent_at, id) < (?, ?) OR (sent_at, id) > (?, ?)) THEN 1 ELSE 0 END = 1`),
 		distinct(bizIDs, itself), []byte(topic), first.SentAt, first.ID, last.SentAt, last.ID)
 }
@@ -110,8 +113,8 @@ func (t *Sent) Unsent(ctx context.Context, topic string, orderingKeys []string, 
 
 // Resend is a row of the log to copy into the outbox, and the columns that the copy gets.
 type Resend struct {
-	ID                 int64
-	BizID, OrderingKey string
+	ID    int64
+	BizID string
 	// WrittenAt stays that of the first sending, in Unix milliseconds. It is what tells whether
 	// a consumer's record may have been pruned, also once the first row has been trimmed.
 	WrittenAt int64
@@ -122,12 +125,10 @@ type Resend struct {
 func (t *Sent) Resend(ctx context.Context, tx dbconn.Execer, rows []Resend) (passedOver []int64, err error) {
 	statement := t.render(`
 		INSERT INTO {{.Outbox}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, created_at)
-		SELECT topic, message_id, ?::bytea, biz_type, ?::bytea, metadata, payload, {{fromMillis}} FROM {{table}} WHERE id = ? AND content = ?`)
-	if t.db.Syntax().Name != "postgres" {
-		statement = strings.ReplaceAll(statement, "::bytea", "")
-	}
+		SELECT topic, message_id, ?{{if eq dialect "postgres"}}::bytea{{end}}, biz_type, msg_key, metadata, payload, {{fromMillis}}
+		FROM {{table}} WHERE id = ? AND content = ?`)
 	for _, r := range rows {
-		n, err := t.db.Exec(ctx, tx, statement, []byte(r.BizID), []byte(r.OrderingKey), r.WrittenAt, r.ID, int64(SentWhole))
+		n, err := t.db.Exec(ctx, tx, statement, []byte(r.BizID), r.WrittenAt, r.ID, int64(SentWhole))
 		if err != nil {
 			return nil, err
 		}

@@ -55,6 +55,7 @@ type Request struct {
 
 // Message is an operation that some consumers are missing.
 type Message struct {
+	Topic string
 	// Key has no Consumer.
 	Key                    oncemill.Key
 	MessageID, OrderingKey string
