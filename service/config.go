@@ -9,6 +9,7 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
+	"github.com/oncemill/oncemill/reconcile"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -62,6 +63,8 @@ type Config struct {
 	Guard middleware.Config
 	// Retention says how long records are kept. An Age of [adapters.Forever] switches the pruner off.
 	Retention store.Retention
+	// Reconcile, unless it is nil, has [Service.Run] run [reconcile.Watch] on what the service has sent.
+	Reconcile *reconcile.Config
 }
 
 // Part is a [store.Dialect] or an [adapters.Driver]. A program compiles only the parts

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/oncemill/oncemill/internal/backoff"
+	"github.com/oncemill/oncemill/reconcile"
 )
 
 // lastSendLimit is how long a shutdown waits for the relay to empty the outbox. What is
@@ -80,6 +81,7 @@ func (s *Service) run(ctx context.Context) error {
 		return s.consume(ctx, relay)
 	})
 	work.Go(func() error { return s.prune(ctx) })
+	work.Go(func() error { return s.reconcile(ctx) })
 	<-ctx.Done()
 	s.up.Store(false)
 	s.log.InfoContext(ctx, "service is shutting down")
@@ -116,6 +118,19 @@ func (s *Service) consume(ctx context.Context, startRelay func()) error {
 		return nil
 	}
 	return cmp.Or(err, errors.New("the router has stopped"))
+}
+
+// reconcile waits for the handlers, so that its first round finds them in the registry.
+func (s *Service) reconcile(ctx context.Context) error {
+	if s.cfg.Reconcile == nil {
+		return nil
+	}
+	select {
+	case <-s.running:
+		return reconcile.Watch(ctx, s.store, *s.cfg.Reconcile)
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 func (s *Service) awaitEmptyOutbox(ctx context.Context) {
