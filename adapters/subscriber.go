@@ -15,6 +15,8 @@ type subscriber struct {
 	broker *Broker
 	group  string
 	life   *lifetime
+	// ready, unless it is nil, must be closed before a subscription joins the group.
+	ready <-chan struct{}
 }
 
 func (s *subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
@@ -46,7 +48,7 @@ func (s *subscriber) subscribe(ctx context.Context, topic string) (<-chan *messa
 			Topic: topic, Group: s.group, Groups: func() []string { return reading.of(topic) }, SkipsBefore: s.broker.skipsBefore(topic, s.group),
 		},
 	})
-	stop, err := s.broker.join(ctx, topic, s.group, win)
+	stop, err := s.broker.join(ctx, topic, s.group, s.ready, win)
 	if err != nil {
 		end()
 		win.Close()
