@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -16,8 +17,10 @@ import (
 	"github.com/oncemill/oncemill/adapters/memory"
 	"github.com/oncemill/oncemill/internal/testkit/pipeline"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
+	"github.com/oncemill/oncemill/internal/testkit/testenv"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/middleware/lease"
+	"github.com/oncemill/oncemill/middleware/lease/redislease"
 	"github.com/oncemill/oncemill/reconcile"
 	"github.com/oncemill/oncemill/store"
 )
@@ -32,6 +35,18 @@ func (l *lossy) Publish(topic string, msgs ...*message.Message) error {
 	return l.Publisher.Publish(topic, slices.DeleteFunc(slices.Clone(msgs), func(msg *message.Message) bool {
 		return l.loses.Load() && msg.Metadata[oncemill.MetadataBizID] == "lost"
 	})...)
+}
+
+func redisGuard(t *testing.T, st *store.Store) *lease.Guard {
+	options, err := redis.ParseURL(testenv.URL(t, testenv.Redis))
+	require.NoError(t, err)
+	client := redis.NewClient(options)
+	t.Cleanup(func() { _ = client.Close() })
+	backend, err := redislease.New(client, redislease.Config{Prefix: testenv.Name("reconcile"), Store: st})
+	require.NoError(t, err)
+	guard, err := lease.NewGuard(backend, lease.Config{Retention: time.Minute})
+	require.NoError(t, err)
+	return guard
 }
 
 func TestWhatABrokerLosesIsFoundAndAppliedOnce(t *testing.T) {
@@ -59,6 +74,8 @@ func TestWhatABrokerLosesIsFoundAndAppliedOnce(t *testing.T) {
 		require.NoError(t, err)
 		_, err = leases.AddHandler(p.Router, "sms", topic, subscriber("sms"), func(*message.Message) ([]byte, error) { return nil, nil }, nil)
 		require.NoError(t, err)
+		_, err = redisGuard(t, p.Store).AddHandler(p.Router, "texts", topic, subscriber("texts"), func(*message.Message) ([]byte, error) { return nil, nil }, nil)
+		require.NoError(t, err)
 		broker := &lossy{Publisher: p.Broker.Publisher()}
 		broker.loses.Store(true)
 		p.Start(broker)
@@ -75,11 +92,12 @@ func TestWhatABrokerLosesIsFoundAndAppliedOnce(t *testing.T) {
 		cfg := reconcile.Config{Topic: topic, Grace: time.Nanosecond, OnMissing: func(m reconcile.Message) error { lost = append(lost, m); return nil }}
 		report, err := reconcile.Run(ctx, p.Store, cfg)
 		require.NoError(t, err)
-		require.Len(t, report.Consumers, 5)
+		require.Len(t, report.Consumers, 6)
 		assert.Equal(t, reconcile.Consumer{Name: "late", BeforeStart: 2}, report.Consumers[0])
 		assert.Contains(t, report.Consumers[1].Unreconcilable, "extractor")
 		assert.Contains(t, report.Consumers[2].Unreconcilable, "middleware")
-		assert.Equal(t, []reconcile.Consumer{{Name: "sms", Applied: 1, Missing: 1}, {Name: "stock", Applied: 1, Missing: 1}}, report.Consumers[3:])
+		assert.Equal(t, []reconcile.Consumer{{Name: "sms", Applied: 1, Missing: 1}, {Name: "stock", Applied: 1, Missing: 1}}, report.Consumers[3:5])
+		assert.Contains(t, report.Consumers[5].Unreconcilable, "Redis")
 		require.Len(t, lost, 1)
 		assert.Equal(t, oncemill.Key{BizType: topic, BizID: "lost"}, lost[0].Key)
 

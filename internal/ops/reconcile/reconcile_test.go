@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/consumers"
 	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/kept"
 	"github.com/oncemill/oncemill/internal/tables"
@@ -355,6 +356,19 @@ func oneProcessForEachRound(t *testing.T, f fixture) {
 	f.applied("stock", "a")
 	round(t.Context(), time.Minute)
 	assert.Zero(t, f.stored().Missing)
+}
+
+func TestWhatWasAppliedUnderOtherKeysIsNotMissingAfterAChangeOfKeys(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testdb.SQLite, testdb.SQLite)
+	f.sent(time.Hour, "a")
+	for _, keying := range []tables.Keying{tables.KeyedByExtractor, tables.KeyedAsSent} {
+		member := consumers.NewRegistry(f.consumers.Engine, consumers.Config{Keying: keying}).NewMember(consumers.Handler{Name: "stock", Topic: topic})
+		require.NoError(t, member.Join(t.Context()))
+		member.Close(t.Context())
+	}
+	report, _ := f.run(Request{})
+	assert.Equal(t, Counts{BeforeStart: 1}, report.Consumers[0].Counts)
 }
 
 func TestLineageListsANameBeforeItsHeir(t *testing.T) {
