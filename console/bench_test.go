@@ -19,7 +19,7 @@ import (
 
 var (
 	benchRecords = flag.Int("records", 20_000, "how many records BenchmarkPages makes")
-	benchLetters = flag.Int("letters", 2_000, "how many dead letters it makes")
+	benchLetters = flag.Int("dead-letters", 2_000, "how many dead letters it makes")
 	benchBacklog = flag.Int("backlog", 2_000, "how many rows it puts in each of the outbox, the sent log and the waiting table")
 )
 
