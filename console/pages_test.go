@@ -153,8 +153,8 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		status int
 		why    string
 	}{
-		"nothing":                              {http.StatusNotFound, "no such page"},
-		"assets/layout.html":                   {http.StatusNotFound, "no such page"},
+		"nothing":                              {http.StatusNotFound, "no page at this address"},
+		"assets/layout.html":                   {http.StatusNotFound, "no page at this address"},
 		"trace":                                {http.StatusBadRequest, "this one has 0"},
 		"trace?id=" + strings.Repeat("x", 256): {http.StatusBadRequest, "this one has 256"},
 		"trace?id=%zz":                         {http.StatusBadRequest, "invalid URL escape"},
