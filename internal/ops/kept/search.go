@@ -181,14 +181,15 @@ func (gs *grouper) of(h *tables.Head) *Group {
 		forLetter = 1
 	}
 	// A consumer's name, and an outbox row's topic, have at most 255 bytes.
-	key := append(gs.key[:0], h.Ref.Source[0], forLetter, byte(len(h.Owner)), byte(len(h.Reason))) //nolint:gosec // see above
-	key = append(append(key, h.Owner...), h.Reason...)
-	gs.key = appendKind(key, h.Error)
+	gs.key = append(gs.key[:0], h.Ref.Source[0], forLetter, byte(len(h.Owner)), byte(len(h.Reason))) //nolint:gosec // see above
+	gs.key = append(append(gs.key, h.Owner...), h.Reason...)
+	kindAt := len(gs.key)
+	gs.key = appendKind(gs.key, h.Error)
 	g := gs.byKey[string(gs.key)]
 	if g == nil {
 		g = &Group{
 			ID: hex.EncodeToString(wire.Sum(gs.key)[:8]), Source: h.Ref.Source, Owner: h.Owner,
-			Kind: string(gs.key[len(key):]), Reason: h.Reason, ForLetters: h.ForLetter,
+			Kind: string(gs.key[kindAt:]), Reason: h.Reason, ForLetters: h.ForLetter,
 		}
 		gs.byKey[string(gs.key)] = g
 	}
