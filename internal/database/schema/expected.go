@@ -87,10 +87,17 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 		expected{name: l.Tokens(), exact: entryKey, unique: "entry_key"},
 		expected{name: l.Leases(), exact: entryKey, unique: "entry_key"},
 	)
+	// Only a trace needs these. They are expected where a migration may leave them out, so that doctor says how to add them.
+	forTraces := map[string][]dialect.Index{}
+	if _, skips := d.(dialect.StatementSkipper); skips {
+		forTraces[l.Outbox()] = []dialect.Index{{Name: l.Outbox() + "_parent", Columns: "parent"}}
+		forTraces[l.Leases()] = []dialect.Index{{Name: l.Leases() + "_biz_id", Columns: "biz_id"}}
+	}
 	statements, err := Statements(d, l, 0)
 	columns := declaredColumns(statements)
 	for i := range tables {
 		tables[i].columns = columns[tables[i].name]
+		tables[i].indexes = append(tables[i].indexes, forTraces[tables[i].name]...)
 	}
 	return tables, err
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -16,10 +17,12 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/adapters/memory"
 	"github.com/oncemill/oncemill/internal/database/schema"
+	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/internal/testkit/testdb"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/outbox"
+	"github.com/oncemill/oncemill/reconcile"
 	"github.com/oncemill/oncemill/store"
 )
 
@@ -29,6 +32,9 @@ func TestEveryVersionsDataOpensAndWorks(t *testing.T) {
 			testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 				loadDump(t, db, version)
 				s := openShop(t, db)
+				if version >= 2 {
+					readLogs(t, s) // before a relay trims the log
+				}
 				workWith(t, s)
 				if version >= 2 {
 					finishWaiting(t, s)
@@ -93,6 +99,18 @@ func TestAnUpgradeLeavesTheIndexOfALargeOutboxToTheOperator(t *testing.T) {
 		require.True(t, cancelled)
 		return err
 	}))
+}
+
+// readLogs requires the sent log, the route and the history to be as they were stored.
+func readLogs(t *testing.T, s shop) {
+	stored := engine.Of(s.store).Tables()
+	routes, err := stored.Routes.All(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []tables.Route{{Topic: topic, Broker: outbox.DefaultBroker}}, routes)
+	report, err := reconcile.Run(t.Context(), s.store, reconcile.Config{Topic: topic, Since: 100 * 365 * 24 * time.Hour})
+	require.NoError(t, err)
+	require.EqualValues(t, 1, report.Sent)
+	require.Equal(t, 1, s.Count("oncemill_history WHERE kind = ? AND biz_id = ?", []byte(tables.HistoryParked), []byte("dead")))
 }
 
 func workWith(t *testing.T, s shop) {

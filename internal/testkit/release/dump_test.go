@@ -56,9 +56,15 @@ func fill(t *testing.T, db *testdb.DB) {
 			return s.box.Publish(topic, msg)
 		}))
 	}
+	add(stored("sent"))
 	add(stored("parked"))
-	stop = s.relay(func(*message.Message) error { return oncemill.Permanent(errors.New("too large")) })
-	testdb.Await(t, "the row is parked", func() bool { return s.stats() == outbox.Stats{Parked: 1} })
+	stop = s.relay(func(msg *message.Message) error {
+		if msg.Metadata[oncemill.MetadataBizID] == "sent" {
+			return nil
+		}
+		return oncemill.Permanent(errors.New("too large"))
+	})
+	testdb.Await(t, "the row is parked", func() bool { return s.stats() == outbox.Stats{Parked: 1} && s.Count("outbox_sent_total") == 1 })
 	stop()
 	add(stored("pending"))
 	delayed := stored("delayed")
@@ -69,7 +75,10 @@ func fill(t *testing.T, db *testdb.DB) {
 func dump(t *testing.T, db *testdb.DB) string {
 	text, err := store.MigrationSQL(db.Dialect, store.Config{}, 0)
 	require.NoError(t, err)
-	for _, table := range []string{"idempotent_record", "outbox_message", "dead_letter", "waiting_message", "consumer"} {
+	for _, table := range []string{
+		"idempotent_record", "outbox_message", "dead_letter", "waiting_message", "consumer",
+		"outbox_sent", "outbox_sent_total", "outbox_route", "oncemill_history",
+	} {
 		text += inserts(t, db, table)
 	}
 	return text
