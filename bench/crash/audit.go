@@ -25,6 +25,8 @@ type findings struct {
 	LeftWaiting int64 `json:"left_waiting"`
 	// Unparked counts the orders that should be dead letters, and have none with the right reason.
 	Unparked int64 `json:"unparked"`
+	// Strayed counts the messages that went to the old broker after a move.
+	Strayed int64 `json:"strayed"`
 }
 
 // auditLedger takes a condition on the orders that are due an effect. Orders

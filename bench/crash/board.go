@@ -39,6 +39,8 @@ type counters struct {
 
 	// outage makes every handler fail.
 	outage atomic.Bool
+	// holding keeps the payments of the plan's middle block from their guard.
+	holding atomic.Bool
 	// These become the run's [evidence]. lastSlowed is the slot in which a breaker last opened.
 	failures, flakyWaited, waitedBehind, slowed, resumed, lastSlowed atomic.Int64
 

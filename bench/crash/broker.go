@@ -35,14 +35,14 @@ var brokerDefaults = map[string]map[string]string{
 	"mysql":      {"lease": "3s", "max_connections": "4"},
 }
 
-func parseBroker(o options) (*url.URL, error) {
-	u, err := parseServer("-broker", o.broker)
+func parseBroker(o options, flag, rawURL string) (*url.URL, error) {
+	u, err := parseServer(flag, rawURL)
 	if err != nil {
 		return nil, err
 	}
 	defaults, ok := brokerDefaults[u.Scheme]
 	if !ok {
-		return nil, errors.New("-broker must be a server that several processes can share: kafka://, amqp://, rocketmq://, postgres:// or mysql://")
+		return nil, errors.New(flag + " must be a server that several processes can share: kafka://, amqp://, rocketmq://, postgres:// or mysql://")
 	}
 	query := u.Query()
 	for name, value := range defaults {
@@ -95,10 +95,16 @@ func (r brokerRoute) open(ctx context.Context, log *slog.Logger, member string) 
 		rabbitmq.Driver(), rocketmq.Driver(), sqladapter.Driver())
 }
 
-// openBroker lets most consumers take a dead one's place in a Kafka group at
+// openBrokers lets most consumers take a dead one's place in a Kafka group at
 // once. Every fourth comes as a stranger, and the group must time the dead one out.
-func (w *worker) openBroker(ctx context.Context) (*adapters.Broker, error) {
-	return w.Broker.open(ctx, w.log, fmt.Sprintf("%s-%d", slotName(w.Slot), (w.Life+w.Slot)/4))
+func (w *worker) openBrokers(ctx context.Context) (brokers map[string]*adapters.Broker, err error) {
+	brokers = map[string]*adapters.Broker{}
+	for name, route := range w.Brokers {
+		if brokers[name], err = route.open(ctx, w.log, fmt.Sprintf("%s-%d", slotName(w.Slot), (w.Life+w.Slot)/4)); err != nil {
+			return nil, err
+		}
+	}
+	return brokers, nil
 }
 
 // declare makes the topics and groups, so that nothing is published into a void.

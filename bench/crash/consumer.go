@@ -18,6 +18,7 @@ import (
 
 	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/adapters"
+	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/middleware"
 	"github.com/oncemill/oncemill/store"
 )
@@ -41,7 +42,7 @@ var errShutDown = errors.New("shut down as asked")
 
 func (w *worker) consume(ctx context.Context) error {
 	w.plantings = w.Plan.plantings()
-	broker, err := w.openBroker(ctx)
+	brokers, err := w.openBrokers(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,7 @@ func (w *worker) consume(ctx context.Context) error {
 		guard.Install(router)
 	}
 	for _, s := range stages {
-		w.addHandler(router, broker, guard, s)
+		w.addHandler(router, brokers, guard, s)
 	}
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
@@ -81,17 +82,25 @@ func (w *worker) consume(ctx context.Context) error {
 	case <-terminated:
 	}
 	// The faults can make a shutdown time out. What that costs is for the audit to say.
-	if err := errors.Join(router.Close(), <-ended, broker.Close()); err != nil {
+	err = errors.Join(router.Close(), <-ended)
+	for _, broker := range brokers {
+		err = errors.Join(err, broker.Close())
+	}
+	if err != nil {
 		w.log.Warn("consumer did not shut down cleanly", "error", err)
 	}
 	return errShutDown
 }
 
-func (w *worker) addHandler(router *message.Router, broker *adapters.Broker, guard *middleware.Guard, s stage) {
-	name, topic, sub := string(s), w.Names.topic(s), broker.Subscriber(w.Names.group(s))
+func (w *worker) addHandler(router *message.Router, brokers map[string]*adapters.Broker, guard *middleware.Guard, s stage) {
+	var subs []message.Subscriber
+	for _, broker := range brokers {
+		subs = append(subs, broker.Subscriber(w.Names.group(s)))
+	}
+	name, topic, sub := string(s), w.Names.topic(s), adapters.FanIn(subs...)
 	switch w.Guard {
 	case guardSingle, guardGroup, guardQueued:
-		router.AddHandler(name, topic, sub, w.Names.topic(shipments), broker.Publisher(), func(msg *message.Message) ([]*message.Message, error) {
+		router.AddHandler(name, topic, sub, w.Names.topic(shipments), brokers[oldBroker].Publisher(), func(msg *message.Message) ([]*message.Message, error) {
 			return w.apply(msg.Context(), s, []*message.Message{msg})
 		})
 	case guardBatch:
@@ -151,13 +160,18 @@ func (w *worker) applyAndSend(ctx context.Context, s stage, msgs []*message.Mess
 	return w.box.Publish(w.Names.topic(shipments), outputs...)
 }
 
-// countDeliveries counts deliveries, and marks each message that is about to be acked.
+// countDeliveries counts deliveries, holds those that a move must wait for, and marks each message that is about to be acked.
 func (w *worker) countDeliveries(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		w.board.deliveries.Add(1)
 		s := stage(message.HandlerNameFromCtx(msg.Context()))
-		outputs, err := next(msg)
 		id, malformed := strconv.Atoi(string(msg.Payload))
+		for s == payments && id/w.Plan.Block == w.Plan.middle()/w.Plan.Block && w.board.holding.Load() {
+			if !backoff.Sleep(msg.Context(), allowancePoll) {
+				return nil, msg.Context().Err()
+			}
+		}
+		outputs, err := next(msg)
 		switch {
 		case err != nil || malformed != nil:
 		case s == shipments:

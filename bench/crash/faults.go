@@ -36,6 +36,10 @@ func (r *run) inject(ctx context.Context, f fault, release func()) error {
 		return r.restart(ctx, f, release)
 	case outage:
 		return r.outage(ctx, f.lasts, release)
+	case move:
+		return r.move(ctx, release)
+	case wipe:
+		return r.wipe(ctx, release)
 	case dropCommit:
 		return r.dropCommit(ctx, r.network.db[role(f.target)], release)
 	case killServer:

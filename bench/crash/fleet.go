@@ -87,17 +87,23 @@ func (f *fleet) start(ctx context.Context) {
 	}
 }
 
+// workerCommand runs this program again, as the process that s describes.
+func workerCommand(ctx context.Context, s spec, stderr io.Writer, boardFile *os.File) *exec.Cmd {
+	encoded, _ := json.Marshal(s) // plain fields always encode
+	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd.Args[0] = "crash-" + s.name()
+	cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded))
+	cmd.Stderr, cmd.ExtraFiles = stderr, []*os.File{boardFile}
+	// A group of its own keeps Ctrl-C for the harness, which then ends the workers.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	return cmd
+}
+
 // live runs one process until it ends, and returns the pause before the next.
 func (f *fleet) live(ctx context.Context, slot, life int) time.Duration {
 	s := f.spec(slot)
 	s.Life = life
-	encoded, _ := json.Marshal(s) // plain fields always encode
-	cmd := exec.CommandContext(ctx, "/proc/self/exe")
-	cmd.Args[0] = "crash-" + slotName(slot)
-	cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded))
-	cmd.Stderr, cmd.ExtraFiles = f.stderr, []*os.File{f.boardFile}
-	// A group of its own keeps Ctrl-C for the harness, which then ends the workers.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd := workerCommand(ctx, s, f.stderr, f.boardFile)
 	if err := cmd.Start(); err != nil {
 		if ctx.Err() == nil {
 			say(f.stderr, "start %s: %v", slotName(slot), err)

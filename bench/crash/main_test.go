@@ -185,7 +185,14 @@ func TestBadInputIsRefusedBeforeAnythingConnects(t *testing.T) {
 		"-broker memory://":                 "several processes can share",
 		"-broker amqp://u:hunter2/@" + addr: "percent-encoded",
 		"-kill-servers":                     "cannot kill the server",
-		"now":                               "only flags",
+		"-move-to memory://":                "-move-to must be a server",
+		"-move-to " + broker:                "another broker",
+		"-move-to kafka://" + addr + " -wipe-broker": "separate runs",
+		"-naive":                   "needs -move-to or -wipe-broker",
+		"-wipe-broker":             "cannot wipe the server",
+		"-wipe-broker -guard none": "need a real -guard",
+		"-wipe-broker -bad 1":      "-wipe-broker takes no",
+		"now":                      "only flags",
 	} {
 		out := crash(t, broker, db, flags)
 		assert.Equal(t, exitTrouble, out.status, flags)

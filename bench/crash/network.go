@@ -39,11 +39,8 @@ type network struct {
 	// db has a proxy for each role, or none for SQLite.
 	db     map[role]*proxy
 	dbURLs map[role]string
-	route  brokerRoute
-
-	mu sync.Mutex
-	// broker has a proxy for each of the broker's addresses.
-	broker map[string]*proxy
+	// links has each role's ways to the brokers, by their names.
+	links map[role]map[string]*brokerLink
 }
 
 func (n *network) proxyDatabase(rawURL, kind string) error {
@@ -67,49 +64,80 @@ func (n *network) proxyDatabase(rawURL, kind string) error {
 	return nil
 }
 
-func (n *network) proxyBroker(u url.URL) error {
-	n.broker = map[string]*proxy{}
+// proxyBroker gives the relays and the consumers each their own way to a broker.
+func (n *network) proxyBroker(name string, u *url.URL) error {
+	if n.links == nil {
+		n.links = map[role]map[string]*brokerLink{roleRelay: {}, roleConsumer: {}}
+	}
+	for _, links := range n.links {
+		links[name] = &brokerLink{proxies: map[string]*proxy{}}
+		if err := links[name].open(*u); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// brokerLink is a way to one broker.
+type brokerLink struct {
+	route brokerRoute
+
+	mu sync.Mutex
+	// proxies has one for each of the broker's addresses.
+	proxies map[string]*proxy
+}
+
+func (l *brokerLink) open(u url.URL) error {
 	copyReplies := copyBytes
 	if u.Scheme == "rocketmq" {
 		copyReplies = rewriteRoutes(func(addr string) string {
-			if p, err := n.brokerProxy(addr, copyBytes); err == nil {
+			if p, err := l.proxyTo(addr, copyBytes); err == nil {
 				return p.addr()
 			}
 			return addr
 		})
 	}
-	p, err := n.brokerProxy(u.Host, copyReplies)
+	p, err := l.proxyTo(u.Host, copyReplies)
 	if err != nil {
 		return err
 	}
 	if u.Scheme == "kafka" {
-		n.route.Node, n.route.Proxy = u.Host, p.addr()
+		l.route.Node, l.route.Proxy = u.Host, p.addr()
 	} else {
 		u.Host = p.addr()
 	}
-	n.route.URL = u.String()
+	l.route.URL = u.String()
 	return nil
 }
 
-func (n *network) brokerProxy(addr string, copyReplies copier) (*proxy, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.broker[addr] == nil {
+func (l *brokerLink) proxyTo(addr string, copyReplies copier) (*proxy, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.proxies[addr] == nil {
 		p, err := newProxy(addr, copyReplies)
 		if err != nil {
 			return nil, err
 		}
-		n.broker[addr] = p
+		l.proxies[addr] = p
 	}
-	return n.broker[addr], nil
+	return l.proxies[addr], nil
+}
+
+func (l *brokerLink) all() []*proxy {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.proxies))
 }
 
 func (n *network) toDatabase() []*proxy { return slices.Collect(maps.Values(n.db)) }
 
-func (n *network) toBroker() []*proxy {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return slices.Collect(maps.Values(n.broker))
+func (n *network) toBroker() (proxies []*proxy) {
+	for _, links := range n.links {
+		for _, link := range links {
+			proxies = append(proxies, link.all()...)
+		}
+	}
+	return proxies
 }
 
 func (n *network) close() {

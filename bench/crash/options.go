@@ -42,13 +42,17 @@ const (
 type options struct {
 	broker, db, cache string
 	guard             string
-	orders, ship      int
-	seed              uint64
-	kills, faults     int
-	killServers       bool
-	serverKills       int
-	lease, patience   time.Duration
-	keep, verbose     bool
+	// moveTo and wipeBroker each choose a scenario, and naive its control.
+	moveTo            string
+	wipeBroker, naive bool
+
+	orders, ship    int
+	seed            uint64
+	kills, faults   int
+	killServers     bool
+	serverKills     int
+	lease, patience time.Duration
+	keep, verbose   bool
 
 	planted            scenario
 	outage             time.Duration
@@ -77,6 +81,9 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	fs.IntVar(&o.attempts, "attempts", 25, "the guard's MaxAttempts. Tries are about a second apart, and must outlast an outage")
 	fs.BoolVar(&o.killServers, "kill-servers", false, "also SIGKILL and restart the broker, the database and Redis, which scripts/services must be running")
 	fs.IntVar(&o.serverKills, "server-kills", 1, "with -kill-servers, how many times to kill each server")
+	fs.StringVar(&o.moveTo, "move-to", "", "a second broker's `URL`, to which the topics move half way through")
+	fs.BoolVar(&o.wipeBroker, "wipe-broker", false, "delete all the broker's data half way through, and reconcile. It must be a private instance of scripts/services")
+	fs.BoolVar(&o.naive, "naive", false, "a control that must fail: -move-to neither pauses nor drains, and -wipe-broker sends nothing again")
 	fs.DurationVar(&o.lease, "lease", 3*time.Second, "the relays' lease, which is how long the rows of a killed one wait")
 	fs.DurationVar(&o.patience, "patience", 2*time.Minute, "how long the run may stand still before it is audited as it is")
 	fs.BoolVar(&o.keep, "keep", false, "keep the tables of a run that passes")
@@ -125,8 +132,22 @@ func (o options) validate() error {
 		return fmt.Errorf("-guard %s takes no -flaky, -bad, -fatal or -outages", o.guard)
 	case (o.guard == guardSplit || o.guard == guardWatermill) && o.kills < len(corePoints):
 		return fmt.Errorf("-guard %s needs -kills %d or more, to be sure of meeting its flaw", o.guard, len(corePoints))
+	case o.moveTo != "" && o.wipeBroker:
+		return errors.New("-move-to and -wipe-broker are separate runs")
+	case o.naive && !o.turns():
+		return errors.New("-naive needs -move-to or -wipe-broker")
+	case o.turns() && (o.control() || o.planted.Outages > 0 || o.ship == 0):
+		return errors.New("-move-to and -wipe-broker need a real -guard and some -ship, and take no -outages")
+	case o.wipeBroker && (o.killServers || o.planted != scenario{}):
+		return errors.New("-wipe-broker takes no -kill-servers, -flaky, -bad or -fatal")
 	}
 	return nil
 }
+
+// turns reports whether the run has a move or a wipe in its middle.
+func (o options) turns() bool { return o.moveTo != "" || o.wipeBroker }
+
+// mustFail holds for every kind of control.
+func (o options) mustFail() bool { return o.control() || o.naive }
 
 func (o options) control() bool { return slices.Contains(controls, o.guard) }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"math/bits"
+	"slices"
 	"sync/atomic"
 )
 
@@ -23,11 +24,18 @@ type pacer struct {
 	repeats int
 	// begun is how many faults have been set up.
 	begun atomic.Int64
+	// turn is the index of the move or the wipe, or -1. Until it ends, no order from ceiling on is let in.
+	turn    int
+	ceiling atomic.Int64
 }
 
 // newPacer does not wait for the shipments of a control, which loses some for good.
 func newPacer(p plan, schedule []fault, b *board, control bool) *pacer {
 	pc := &pacer{plan: p, faults: len(schedule), kept: make([]int, len(schedule)+1), board: b, unshipped: newBitmap(p.Orders)}
+	pc.turn = slices.IndexFunc(schedule, func(f fault) bool { return f.action == move || f.action == wipe })
+	if pc.admitAll(); pc.turn >= 0 {
+		pc.admit(0)
+	}
 	for i, f := range schedule {
 		if pc.kept[i+1] = pc.kept[i]; f.action == outage {
 			pc.kept[i+1] += outageOrders
@@ -75,5 +83,14 @@ func (p *pacer) allowance(done, begun int) int {
 	backlog := min(4*p.mark(0), maxBacklog)
 	done += p.kept[begun] - p.kept[max(begun-1, 0)]
 	heldBack := (p.faults-begun)*p.plan.Block + p.kept[p.faults] - p.kept[begun]
-	return min(min(done, p.mark(begun))+backlog, p.plan.Orders-heldBack)
+	ceiling := int(p.ceiling.Load()) - max(p.turn-begun, 0)*p.plan.Block
+	if ceiling > p.plan.middle() && ceiling < p.plan.Orders {
+		return ceiling // The turn is under way, and its orders are let in on top of the backlog.
+	}
+	return min(min(done, p.mark(begun))+backlog, p.plan.Orders-heldBack, ceiling)
 }
+
+// admit sets the ceiling that many blocks past the plan's middle.
+func (p *pacer) admit(blocks int) { p.ceiling.Store(int64(p.plan.middle() + blocks*p.plan.Block)) }
+
+func (p *pacer) admitAll() { p.ceiling.Store(int64(p.plan.Orders)) }

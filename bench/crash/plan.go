@@ -27,11 +27,16 @@ const (
 	// outageOrders are kept for each outage. They have a hundred ordering keys or
 	// more, so that some consumer sees enough different messages fail to open its breaker.
 	outageOrders = 400
+	// turnBlocks is the least number of blocks in a run with a move or a wipe, which takes a few of them.
+	turnBlocks = 32
 )
 
 // newPlan leaves at least two blocks for each fault, so that each meets traffic.
 func newPlan(o options, faults int) (plan, error) {
 	shares := 2 * (faults + 1)
+	if o.turns() {
+		shares = max(shares, turnBlocks)
+	}
 	kept := o.planted.Outages * outageOrders
 	if o.orders < shares*minBlock+kept {
 		return plan{}, fmt.Errorf("%d faults need -orders %d or more; or lower -kills and -faults", faults, shares*minBlock+kept)
@@ -43,6 +48,9 @@ func newPlan(o options, faults int) (plan, error) {
 }
 
 func (p plan) blocks() int { return (p.Orders + p.Block - 1) / p.Block }
+
+// middle is the first order of the block that a move or a wipe meets in the broker. The next block has the same accounts.
+func (p plan) middle() int { return (p.Orders/(4*p.Block) + 1) * 2 * p.Block }
 
 func (p plan) producer(block int) int { return block / 2 % producers }
 

@@ -12,11 +12,15 @@ import (
 )
 
 func (w *worker) relay(ctx context.Context) error {
-	broker, err := w.openBroker(ctx)
+	brokers, err := w.openBrokers(ctx)
 	if err != nil {
 		return err
 	}
-	relay, err := outbox.NewRelay(w.box, trappedPublisher{broker.Publisher(), w}, outbox.RelayConfig{Lease: w.Lease, MaxBackoff: maxBackoff})
+	publishers := map[string]message.Publisher{}
+	for name, broker := range brokers {
+		publishers[name] = trappedPublisher{broker.Publisher(), w}
+	}
+	relay, err := outbox.NewRoutedRelay(w.box, outbox.Routes{Brokers: publishers}, outbox.RelayConfig{Lease: w.Lease, MaxBackoff: maxBackoff})
 	if err != nil {
 		return err
 	}

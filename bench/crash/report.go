@@ -26,13 +26,15 @@ type report struct {
 	Crashes int `json:"crashes"`
 	// Finished is false if the run stood still, or a fault could not be caused.
 	Finished bool `json:"finished"`
-	// Ordered is false if the broker's settings promise no order, so none was audited.
+	// Ordered is false if the broker's settings promise no order, or it was wiped, so none was audited.
 	Ordered bool `json:"ordered"`
 
 	Planted scenario `json:"planted"`
 	Seen    evidence `json:"seen"`
 	// Missed names what was planted and did not come about.
 	Missed []string `json:"missed"`
+	Move   *moved   `json:"move,omitempty"`
+	Wipe   *wiped   `json:"wipe,omitempty"`
 
 	Broker    string `json:"broker"`
 	DB        string `json:"db"`
@@ -59,8 +61,9 @@ func (r *report) violated() bool { return r.findings != findings{} || r.Crashes 
 func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) (*report, error) {
 	rep := &report{
 		RolledBack: r.board.rolledBack.Load(), Deliveries: r.board.deliveries.Load(), CacheHits: r.board.cacheHits.Load(),
-		Commits: r.board.commits.Load(), Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished, Ordered: promisesOrder(r.broker),
-		Broker: r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
+		Commits: r.board.commits.Load(), Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished,
+		Ordered: promisesOrder(r.broker) && (r.moveTo == nil || promisesOrder(r.moveTo)) && !r.opts.wipeBroker,
+		Broker:  r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
 		Elapsed: tenths(elapsed.Seconds()), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
 	}
 	rep.Planted, rep.Seen = r.opts.planted, evidence{
@@ -78,13 +81,24 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 		rep.CPU[role] = tenths(r.fleet.cpu[role].Seconds())
 	}
 	start := time.Now()
-	var errs [4]error
+	var errs [5]error
 	rep.findings, errs[0] = audit(ctx, r.db, r.names, rep.Ordered)
 	rep.Orders, errs[1] = count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.orders())
 	rep.Submissions, errs[2] = count(ctx, r.db, "SELECT SUM(submitted) FROM "+r.names.progress())
 	rep.Seen.Letters, errs[3] = count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.deadLetters())
+	if r.moveTo != nil {
+		rep.Move, rep.Strayed, errs[4] = r.auditMove(ctx)
+	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
+	}
+	if rep.Move != nil {
+		rep.Missed = append(rep.Missed, rep.Move.missed()...)
+	}
+	if r.opts.wipeBroker {
+		if rep.Wipe = &r.wiped; r.wiped.Missing == 0 {
+			rep.Missed = append(rep.Missed, "the wipe destroyed no message")
+		}
 	}
 	rep.PerOrder = tenths(float64(elapsed.Microseconds()) / float64(max(rep.Orders, 1)))
 	rep.AuditSeconds = tenths(time.Since(start).Seconds())

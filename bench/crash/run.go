@@ -16,6 +16,7 @@ import (
 
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/testkit/services"
+	"github.com/oncemill/oncemill/store"
 )
 
 const (
@@ -30,14 +31,17 @@ type run struct {
 	stderr io.Writer
 	names  names
 
-	broker   *url.URL
-	dbKind   string
-	servers  map[services.Name]server
-	schedule []fault
-	plan     plan
+	// moveTo is nil unless the run has a move, and wipable unless it has a wipe.
+	broker, moveTo *url.URL
+	wipable        *services.Instance
+	dbKind         string
+	servers        map[services.Name]server
+	schedule       []fault
+	plan           plan
 
 	// db goes through no proxy.
 	db         *sql.DB
+	store      *store.Store
 	dropTables bool
 	network    network
 	board      *board
@@ -49,6 +53,8 @@ type run struct {
 	started     time.Time
 	fired       map[string]int
 	peakWaiting int64
+	moveRetries int
+	wiped       wiped
 }
 
 // execute returns a report and an error together for a run that did not finish.
@@ -83,10 +89,10 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 	if err == nil && runErr == nil && rep.Orders != int64(o.orders) {
 		err = fmt.Errorf("the database has %d of the %d orders that it confirmed: does it flush at commit?", rep.Orders, o.orders)
 	}
-	if err == nil && runErr == nil && len(rep.Missed) > 0 && !o.control() {
+	if err == nil && runErr == nil && len(rep.Missed) > 0 && !o.mustFail() {
 		err = fmt.Errorf("the run missed its scenario: %s", strings.Join(rep.Missed, "; "))
 	}
-	if err = errors.Join(runErr, err); o.keep || err != nil || (rep.violated() && !o.control()) {
+	if err = errors.Join(runErr, err); o.keep || err != nil || (rep.violated() && !o.mustFail()) {
 		r.dropTables = false
 		say(stderr, "the tables %s* are kept", r.names)
 	}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/testkit/services"
@@ -20,6 +21,8 @@ const (
 	killServer action = "kill-server"
 	restart    action = "restart"
 	outage     action = "outage"
+	move       action = "move"
+	wipe       action = "wipe"
 )
 
 const (
@@ -114,6 +117,13 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 		f := &schedule[i]
 		f.slot = random.IntN(workers)
 		f.lasts = max(f.lasts, time.Duration(100+random.IntN(700))*time.Millisecond)
+	}
+	if o.turns() {
+		turn := fault{action: move, target: targetBroker}
+		if o.wipeBroker {
+			turn.action = wipe
+		}
+		schedule = slices.Insert(schedule, len(schedule)/2, turn)
 	}
 	return schedule
 }

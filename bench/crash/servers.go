@@ -24,6 +24,9 @@ func locateServers(ctx context.Context, o options, dbKind string) (map[services.
 		return servers, nil
 	}
 	urls := map[string]string{"-broker": o.broker}
+	if o.moveTo != "" {
+		urls["-move-to"] = o.moveTo
+	}
 	if dbKind != "sqlite" {
 		urls["-db"] = o.db
 	}
@@ -40,7 +43,7 @@ func locateServers(ctx context.Context, o options, dbKind string) (map[services.
 			return nil, fmt.Errorf("-kill-servers cannot kill the server of %s: %w", flag, err)
 		}
 		if other, ok := servers[instance.Name()]; ok && other.Number() != instance.Number() {
-			return nil, fmt.Errorf("-kill-servers needs -broker and -db on one %s server, or on two kinds", instance.Name())
+			return nil, fmt.Errorf("-kill-servers cannot kill two %s servers in one run", instance.Name())
 		}
 		servers[instance.Name()] = server{instance, u.Host}
 	}

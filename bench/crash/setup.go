@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -22,8 +23,21 @@ func init() {
 
 // prepare checks the options against each other. It connects to nothing.
 func (r *run) prepare(ctx context.Context) (err error) {
-	if r.broker, err = parseBroker(r.opts); err != nil {
+	if r.broker, err = parseBroker(r.opts, "-broker", r.opts.broker); err != nil {
 		return err
+	}
+	if r.opts.moveTo != "" {
+		if r.moveTo, err = parseBroker(r.opts, "-move-to", r.opts.moveTo); err != nil {
+			return err
+		}
+		if r.moveTo.Host == r.broker.Host && r.moveTo.Path == r.broker.Path {
+			return errors.New("-move-to must be another broker than -broker")
+		}
+	}
+	if r.opts.wipeBroker {
+		if r.wipable, err = locateWipable(ctx, r.opts); err != nil {
+			return err
+		}
 	}
 	if r.dbKind, err = dburl.Name(r.opts.db); err != nil {
 		return fmt.Errorf("-db: %w", err)
@@ -54,8 +68,16 @@ func (r *run) setUp(ctx context.Context) error {
 	if err := declare(ctx, r.broker, r.names, log); err != nil {
 		return fmt.Errorf("-broker: %w", err)
 	}
+	if r.moveTo != nil {
+		if err := declare(ctx, r.moveTo, r.names, log); err != nil {
+			return fmt.Errorf("-move-to: %w", err)
+		}
+		if err := r.network.proxyBroker(newBroker, r.moveTo); err != nil {
+			return err
+		}
+	}
 	r.dropTables = true
-	if _, err := store.New(ctx, db, dialect, store.Config{TablePrefix: string(r.names), Logger: log}); err != nil {
+	if r.store, err = store.New(ctx, db, dialect, store.Config{TablePrefix: string(r.names), Logger: log}); err != nil {
 		return err
 	}
 	if err := createTables(ctx, db, r.dbKind, r.names); err != nil {
@@ -67,7 +89,7 @@ func (r *run) setUp(ctx context.Context) error {
 	if err := r.network.proxyDatabase(r.opts.db, r.dbKind); err != nil {
 		return err
 	}
-	if err := r.network.proxyBroker(*r.broker); err != nil {
+	if err := r.network.proxyBroker(oldBroker, r.broker); err != nil {
 		return err
 	}
 	return r.shareBoard()
@@ -90,8 +112,14 @@ func (r *run) shareBoard() error {
 }
 
 func (r *run) spec(slot int) spec {
+	brokers := map[string]brokerRoute{}
+	for name, link := range r.network.links[roleOf(slot)] {
+		if name == oldBroker || !keepsOldSettings(slot) {
+			brokers[name] = link.route
+		}
+	}
 	return spec{
-		Slot: slot, Plan: r.plan, Names: r.names, Broker: r.network.route, DB: r.network.dbURLs[roleOf(slot)],
+		Slot: slot, Plan: r.plan, Names: r.names, Brokers: brokers, DB: r.network.dbURLs[roleOf(slot)],
 		Guard: r.opts.guard, Cache: r.opts.cache, Lease: r.opts.lease, Attempts: r.opts.attempts, Verbose: r.opts.verbose,
 	}
 }

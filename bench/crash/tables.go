@@ -22,6 +22,8 @@ func (n names) progress() string      { return string(n) + "progress" }
 func (n names) outbox() string        { return string(n) + "outbox_message" }
 func (n names) deadLetters() string   { return string(n) + "dead_letter" }
 func (n names) waiting() string       { return string(n) + "waiting_message" }
+func (n names) sent() string          { return string(n) + "outbox_sent" }
+func (n names) routes() string        { return string(n) + "outbox_route" }
 func (n names) doomed() string        { return string(n) + "doomed" }
 func (n names) ledger(s stage) string { return string(n) + string(s) }
 func (n names) topic(s stage) string  { return string(n) + string(s) }

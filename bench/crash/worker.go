@@ -35,13 +35,22 @@ type spec struct {
 	Slot, Life int
 	Plan       plan
 	Names      names
-	Broker     brokerRoute
+	Brokers    map[string]brokerRoute
 	DB         string
 	Guard      string
 	Cache      string
 	Lease      time.Duration
 	Attempts   int
 	Verbose    bool
+	// Switch is set for a process that has no slot, and only moves this stage's topic.
+	Switch stage
+}
+
+func (s spec) name() string {
+	if s.Switch != "" {
+		return "switch-" + string(s.Switch)
+	}
+	return slotName(s.Slot)
 }
 
 // worker is a producer, a relay or a consumer. It runs until it is killed.
@@ -59,6 +68,9 @@ type worker struct {
 func workerMain(encoded string) int {
 	w := &worker{log: slog.Default()}
 	err := json.Unmarshal([]byte(encoded), &w.spec)
+	if err == nil && w.Switch != "" {
+		return switchMain(context.Background(), w.spec)
+	}
 	if err == nil {
 		w.board, err = mapBoard(os.NewFile(boardDescriptor, "board"), w.Plan)
 	}

@@ -113,6 +113,9 @@ func (in *Instance) Down(ctx context.Context) error { return in.do(ctx, "down") 
 // Kill stops the server with SIGKILL and keeps its data.
 func (in *Instance) Kill(ctx context.Context) error { return in.do(ctx, "kill") }
 
+// Wipe kills the server and deletes its data.
+func (in *Instance) Wipe(ctx context.Context) error { return in.do(ctx, "wipe") }
+
 // Ctl runs the server's admin client, such as rabbitmqctl, and returns its output.
 func (in *Instance) Ctl(ctx context.Context, args ...string) (string, error) {
 	return in.run(ctx, append([]string{"ctl", string(in.name)}, args...)...)
@@ -120,7 +123,7 @@ func (in *Instance) Ctl(ctx context.Context, args ...string) (string, error) {
 
 // Release kills the server, deletes its data and gives up the claim.
 func (in *Instance) Release(ctx context.Context) error {
-	return errors.Join(in.do(ctx, "wipe"), in.claim.Close())
+	return errors.Join(in.Wipe(ctx), in.claim.Close())
 }
 
 // RestartCommand is a command line that does Kill, then Up.
