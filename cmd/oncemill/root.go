@@ -31,6 +31,7 @@ type app struct {
 
 type globalFlags struct {
 	config, db, broker, prefix string
+	actor                      string
 	json                       bool
 }
 
@@ -66,7 +67,7 @@ Exit codes:
   2    bad command line or configuration
   3    the database or the broker cannot be reached
   4    no such bizId, REF or consumer
-  5    doctor found a fault
+  5    doctor found a fault, or reconcile a missing message
   130  interrupted`,
 		Example: `  export ONCEMILL_DATABASE_URL=postgres://app@localhost/shop
   oncemill doctor
@@ -81,11 +82,13 @@ Exit codes:
 	f.StringVar(&a.flags.db, "db", "", "the database `URL`: postgres://, mysql:// or sqlite:PATH (ONCEMILL_DATABASE_URL)")
 	f.StringVar(&a.flags.broker, "broker", "", "the broker `URL`, for relay and doctor (ONCEMILL_BROKER_URL)")
 	f.StringVar(&a.flags.prefix, "table-prefix", "", "the `PREFIX` of oncemill's tables (ONCEMILL_DATABASE_TABLE_PREFIX)")
+	f.StringVar(&a.flags.actor, "actor", "", "the `NAME` under which a change is stored, by default user@host (ONCEMILL_ACTOR)")
 	f.BoolVar(&a.flags.json, "json", false, "write results, errors and logs as JSON")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 
 	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(), a.waitingCommand(),
 		a.consumersCommand(), a.relayCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
+	root.AddCommand(a.reconcileCommand(), a.eraseCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetOut(a.out)
 	root.SetErr(a.err)
@@ -106,7 +109,7 @@ func (a *app) action(work func(ctx context.Context, args []string) error) func(*
 		if err := a.configure(cmd.Flags()); err != nil {
 			return err
 		}
-		return work(cmd.Context(), args)
+		return work(a.withActor(cmd.Context()), args)
 	}
 }
 

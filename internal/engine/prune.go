@@ -20,13 +20,17 @@ const (
 )
 
 // Prune removes the records older than age, but for those with a dead letter or a
-// waiting row. It returns how many, even with an error.
+// waiting row. It returns how many, even with an error. The history of that age goes too.
 func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (int64, error) {
 	now, err := e.Now(ctx)
 	if err != nil {
 		return 0, err
 	}
 	chunk := tables.PruneChunk{Before: now.Add(-age), Limit: pruneChunk, Archive: archive}
+	// First, so that reconciling never takes a record that is gone for a message that was lost.
+	if err := e.tables.Evidence.NotePruning(ctx, chunk.Before); err != nil {
+		return 0, err
+	}
 	var total int64
 	for shard := range e.tables.Records.Shards() {
 		chunk.Shard = shard
@@ -50,7 +54,19 @@ func (e *Engine) Prune(ctx context.Context, age time.Duration, archive bool) (in
 			}
 		}
 	}
-	return total, nil
+	return total, e.pruneHistory(ctx, chunk.Before)
+}
+
+func (e *Engine) pruneHistory(ctx context.Context, before time.Time) error {
+	for {
+		start := time.Now()
+		if n, err := e.tables.History.Prune(ctx, before, pruneChunk); err != nil || n < pruneChunk {
+			return err
+		}
+		if !backoff.Sleep(ctx, pruneRest*time.Since(start)) {
+			return ctx.Err()
+		}
+	}
 }
 
 // pruneChunk runs at READ COMMITTED, which locks no gap that a new claim needs.

@@ -12,6 +12,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent (
     broker     VARBINARY(64) NOT NULL,
     written_at BIGINT NOT NULL,
     sent_at    BIGINT NOT NULL,
+    parent     BIGINT,
+    KEY {{.Prefix}}outbox_sent_parent (parent),
     KEY {{.Prefix}}outbox_sent_topic (topic, sent_at, id),
     KEY {{.Prefix}}outbox_sent_biz_id (biz_id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
@@ -33,5 +35,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     applied       BIGINT NOT NULL,
     missing       BIGINT NOT NULL,
     missing_since BIGINT NOT NULL,
+    missing_until BIGINT NOT NULL DEFAULT 0,
+    keying        BIGINT NOT NULL DEFAULT 0,
+    claimed_at    BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (topic, consumer)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
