@@ -90,7 +90,7 @@ func (r *run) killMeanwhile(ctx context.Context, slots ...int) error {
 	return nil
 }
 
-// killSwitch starts a switch, and kills it once it has paused the topic.
+// killSwitch starts a switch, and kills it once it has paused the topic. It returns when that pause has run out.
 func (r *run) killSwitch(ctx context.Context, s stage) error {
 	cmd := workerCommand(ctx, r.switchSpec(s), r.stderr, r.fleet.boardFile)
 	if err := cmd.Start(); err != nil {
@@ -101,10 +101,14 @@ func (r *run) killSwitch(ctx context.Context, s stage) error {
 	if _ = cmd.Wait(); err == nil && cmd.ProcessState.Exited() {
 		return errors.New("the switch ended though the old broker had a backlog")
 	}
-	if err == nil {
-		r.fired["kill:switch"]++
+	if err != nil {
+		return err
 	}
-	return err
+	r.fired["kill:switch"]++
+	return r.await(ctx, "the dead switch's pause to run out", func() bool {
+		until, err := count(ctx, r.db, "SELECT MAX(paused_until) FROM "+r.names.routes())
+		return err == nil && backoff.Sleep(ctx, time.Until(time.UnixMilli(until)))
+	})
 }
 
 // switchTopic runs the switch until it succeeds, as an operator would. It calls whilePaused once a switch has begun.

@@ -39,10 +39,8 @@ func switchMain(ctx context.Context, s spec) int {
 				return err
 			}
 		}
-		return routes.Switch(ctx, routes.Move{
-			Producer: engine.Of(st), Consumers: []*engine.Engine{engine.Of(st)}, Brokers: brokers,
-			Topic: s.Names.topic(s.Switch), To: newBroker,
-		})
+		site := routes.Site{Producer: engine.Of(st), Brokers: brokers}
+		return routes.Switch(ctx, routes.Move{Site: site, Topic: s.Names.topic(s.Switch), To: newBroker})
 	}
 	if err := run(); err != nil {
 		log.Warn("the switch failed", "error", err)

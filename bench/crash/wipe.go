@@ -112,7 +112,7 @@ func (b *board) writeOff(p plan, end int) {
 }
 
 func (r *run) reconcile(ctx context.Context, s stage, resend bool) (wiped, error) {
-	report, err := reconcile.Run(ctx, r.store, reconcile.Config{Topic: r.names.topic(s), Grace: time.Microsecond, Resend: resend})
+	report, err := reconcile.Run(ctx, r.store, reconcile.Config{Topic: r.names.topic(s), Grace: time.Millisecond, Resend: resend})
 	if err != nil {
 		return wiped{}, err
 	}
