@@ -67,7 +67,7 @@ Exit codes:
   2    bad command line or configuration
   3    the database or the broker cannot be reached
   4    no such bizId, REF or consumer
-  5    doctor found a fault
+  5    doctor found a fault, or reconcile a missing message
   130  interrupted`,
 		Example: `  export ONCEMILL_DATABASE_URL=postgres://app@localhost/shop
   oncemill doctor
@@ -88,6 +88,7 @@ Exit codes:
 
 	root.AddCommand(a.migrateCommand(), a.doctorCommand(), a.importCommand(), a.traceCommand(), a.deadCommand(), a.waitingCommand(),
 		a.consumersCommand(), a.relayCommand(), a.routesCommand(), a.pruneCommand(), a.statsCommand(), a.reshardCommand(), a.consoleCommand())
+	root.AddCommand(a.reconcileCommand(), a.eraseCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetOut(a.out)
 	root.SetErr(a.err)
