@@ -65,7 +65,7 @@ func (r *run) move(ctx context.Context, release func()) error {
 // sendMiddleBlock lets in the block at [plan.middle], and returns once the broker has it.
 func (r *run) sendMiddleBlock(ctx context.Context) error {
 	r.pacer.admit(1)
-	return r.await(ctx, "the relays to send the middle block", func() bool {
+	return r.awaitTables(ctx, "the relays to send the middle block", func() bool {
 		orders, err := count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.orders())
 		return err == nil && orders == int64(r.plan.middle()+r.plan.Block) && r.outboxIsEmpty(ctx)
 	})
@@ -96,7 +96,7 @@ func (r *run) killSwitch(ctx context.Context, s stage) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	err := r.await(ctx, "the switch to pause the topic", func() bool { return r.pauseToken(ctx, s) != 0 })
+	err := r.awaitTables(ctx, "the switch to pause the topic", func() bool { return r.pauseToken(ctx, s) != 0 })
 	_ = cmd.Process.Kill() // The status says whether it was still running.
 	if _ = cmd.Wait(); err == nil && cmd.ProcessState.Exited() {
 		return errors.New("the switch ended though the old broker had a backlog")
@@ -134,7 +134,7 @@ func (r *run) switchTopic(ctx context.Context, s stage, whilePaused func() error
 			return false
 		}
 	}
-	err := r.await(ctx, "the switch to pause the "+string(s), func() bool {
+	err := r.awaitTables(ctx, "the switch to pause the "+string(s), func() bool {
 		token := r.pauseToken(ctx, s)
 		return token != 0 && token != stale || switched()
 	})
@@ -160,7 +160,7 @@ func (r *run) flipRoutes(ctx context.Context, admit func(blocks int)) error {
 	}
 	admit(2)
 	next := r.plan.middle() + r.plan.Block
-	return r.await(ctx, "an order to come by the second broker", func() bool {
+	return r.awaitTables(ctx, "an order to come by the second broker", func() bool {
 		n, err := count(ctx, r.db, fmt.Sprintf("SELECT COUNT(*) FROM %s WHERE order_id >= %d", r.names.ledger(payments), next))
 		return err == nil && n > 0
 	})

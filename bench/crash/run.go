@@ -137,6 +137,11 @@ func (r *run) drained(ctx context.Context) bool {
 	return err == nil && pending == 0 && r.board.deliveries.Load() == deliveries
 }
 
+// awaitTables is await for a condition that asks the database, which costs a new connection each time.
+func (r *run) awaitTables(ctx context.Context, what string, reached func() bool) error {
+	return r.await(ctx, what, func() bool { return backoff.Sleep(ctx, waitingPoll) && reached() })
+}
+
 // await polls until reached holds, and gives up when nothing new is acked for too long.
 func (r *run) await(ctx context.Context, what string, reached func() bool) error {
 	acked, moved := r.acked.Load(), time.Now()

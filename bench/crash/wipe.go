@@ -73,8 +73,7 @@ func (r *run) wipe(ctx context.Context, release func()) error {
 		found, err := r.reconcile(ctx, s, false)
 		return err == nil && found.Missing == 0
 	}
-	return r.await(ctx, "the resent messages", func() bool {
-		time.Sleep(waitingPoll)
+	return r.awaitTables(ctx, "the resent messages", func() bool {
 		return complete(payments) && r.outboxIsEmpty(ctx) && complete(shipments)
 	})
 }
