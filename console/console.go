@@ -58,6 +58,7 @@ type Console struct {
 	logger  *slog.Logger
 	origins http.CrossOriginProtection
 	history history
+	jobs    jobs
 	slow    slowFindings
 	// turns keeps a crowd of readers from taking the handlers' connections.
 	turns *semaphore.Weighted

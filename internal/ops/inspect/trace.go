@@ -76,8 +76,10 @@ type TraceOptions struct {
 
 // The bounds of a trace. MaxEvents is for each table and id, and MaxOutputs for all outputs with other ids.
 const (
-	MaxEvents, MaxOutputs  = 500, 50
-	DefaultDepth, MaxDepth = 3, 10
+	MaxEvents    = 500
+	MaxOutputs   = 50
+	DefaultDepth = 3
+	MaxDepth     = 10
 )
 
 // CheckBizID refuses an id that no message can have.
@@ -117,7 +119,9 @@ func TraceAcross(ctx context.Context, sources []Source, bizID string, opts Trace
 	events := t.events()
 	for _, e := range events {
 		if !e.step && e.Depth == 0 {
-			trace.Events = append(trace.Events, *e)
+			row := *e
+			row.BizID = "" // the trace has it
+			trace.Events = append(trace.Events, row)
 		}
 	}
 	slices.SortStableFunc(trace.Events, func(a, b Event) int { return a.Time.Compare(b.Time) })
