@@ -23,6 +23,8 @@ type Backlog struct {
 	// Exact says that 0 proves that every message is acknowledged. It is false on
 	// RabbitMQ, which does not count the messages that a consumer holds.
 	Exact bool
+	// Running says that the group has a member now, as far as the broker knows.
+	Running bool
 }
 
 // Backlog lists every consumer group that the broker knows for topic, by name, with the
@@ -54,6 +56,7 @@ func (b *Broker) Backlog(ctx context.Context, topic string) ([]Backlog, error) {
 		if last := len(groups) - 1; last >= 0 && groups[last].Group == g.Group {
 			groups[last].Messages += g.Messages
 			groups[last].Exact = groups[last].Exact && g.Exact
+			groups[last].Running = groups[last].Running || g.Running
 		} else {
 			groups = append(groups, Backlog(g))
 		}

@@ -49,13 +49,13 @@ func (c *conn) backlog(cl *client, topic string) ([]driver.Backlog, error) {
 		return nil, err
 	}
 	var groups []driver.Backlog
-	for id, positions := range readers {
-		g := driver.Backlog{Group: id, Exact: true}
+	for id, state := range readers {
+		g := driver.Backlog{Group: id, Exact: true, Running: state.running}
 		if c.cfg.groupPerTopic {
 			g.Group = strings.TrimSuffix(id, "."+topic)
 		}
 		for _, t := range tails {
-			n, err := t.after(positions[t.partition])
+			n, err := t.after(state.positions[t.partition])
 			if err != nil {
 				return nil, fmt.Errorf("partition %d: %w", t.partition, err)
 			}

@@ -12,10 +12,16 @@ import (
 // offsetsTopic is Kafka's own. The leader of each partition coordinates the groups that are stored there.
 const offsetsTopic = "__consumer_offsets"
 
-// findReaders returns where each group of a topic goes on in each partition. Kafka keeps no
+// groupState is where a group goes on in each partition, and whether it has a member.
+type groupState struct {
+	positions map[int32]position
+	running   bool
+}
+
+// findReaders returns the groups of a topic. Kafka keeps no
 // list of a topic's groups, so a group counts if it was declared, has a member that
 // subscribes to the topic, or has committed an offset in it.
-func findReaders(cl *client, topic string, partitions []int32) (map[string]map[int32]position, error) {
+func findReaders(cl *client, topic string, partitions []int32) (map[string]groupState, error) {
 	declared, err := declaredGroups(cl, topic)
 	if err != nil {
 		return nil, fmt.Errorf("read the topic %s: %w", startsTopic, err)
@@ -25,10 +31,10 @@ func findReaders(cl *client, topic string, partitions []int32) (map[string]map[i
 		return nil, fmt.Errorf("list the groups: %w", err)
 	}
 	for group := range declared {
-		subscribed[group] = listed{node: subscribed[group].node, reads: true}
+		subscribed[group] = listed{node: subscribed[group].node, reads: true, running: subscribed[group].running}
 	}
 
-	readers := map[string]map[int32]position{}
+	readers := map[string]groupState{}
 	for group, found := range subscribed {
 		var positions map[int32]position
 		if found.node == nil {
@@ -47,7 +53,7 @@ func findReaders(cl *client, topic string, partitions []int32) (map[string]map[i
 			}
 		}
 		if found.reads {
-			readers[group] = positions
+			readers[group] = groupState{positions, found.running}
 		}
 	}
 	return readers, nil
@@ -73,6 +79,8 @@ type listed struct {
 	node *sarama.Broker
 	// reads is set if the group is known to read the topic.
 	reads bool
+	// running is set if it has a member that may read the topic.
+	running bool
 }
 
 // listGroups returns every consumer group of the cluster that this user may describe.
@@ -109,7 +117,9 @@ func listGroups(cl *client, topic string) (map[string]listed, error) {
 			switch g.Err {
 			case sarama.ErrGroupAuthorizationFailed:
 			case sarama.ErrNoError, sarama.ErrGroupIDNotFound: // A group of Kafka 4's protocol has no description of this kind.
-				groups[g.GroupId] = listed{node, subscribes(g, topic)}
+				// During a rebalance the members' topics are not shown.
+				reads := subscribes(g, topic)
+				groups[g.GroupId] = listed{node, reads, reads || (len(g.Members) > 0 && g.State != "Stable")}
 			default:
 				return nil, fmt.Errorf("the group %q: %w", g.GroupId, g.Err)
 			}

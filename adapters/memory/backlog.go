@@ -17,7 +17,7 @@ func (c *conn) Backlog(_ context.Context, name string) ([]driver.Backlog, error)
 	defer t.mu.Unlock()
 	var groups []driver.Backlog
 	for group, q := range t.groups {
-		groups = append(groups, driver.Backlog{Group: group, Messages: q.added.Load() - q.acked.Load(), Exact: true})
+		groups = append(groups, driver.Backlog{Group: group, Messages: q.added.Load() - q.acked.Load(), Exact: true, Running: q.members.Load() > 0})
 	}
 	return groups, nil
 }

@@ -47,17 +47,17 @@ func (c *conn) backlog(ctx context.Context, s *session, topic route) ([]driver.B
 		if err != nil {
 			return nil, fmt.Errorf("the group %.80q in %q: %w", name, topic.roster(), err)
 		}
-		ready, err := s.countReady(r.queue)
+		queue, err := s.describeQueue(r.queue)
 		if isMissingQueue(err) {
 			continue // The group has been retired.
 		} else if err != nil {
 			return nil, err
 		}
-		rescued, err := s.countReady(r.rescueQueue())
+		rescue, err := s.describeQueue(r.rescueQueue())
 		if err != nil && !isMissingQueue(err) {
 			return nil, err
 		}
-		groups = append(groups, driver.Backlog{Group: name, Messages: ready + rescued})
+		groups = append(groups, driver.Backlog{Group: name, Messages: int64(queue.Messages + rescue.Messages), Running: queue.Consumers > 0})
 	}
 	// The groups exchange lasts only as long as some group's queue, so an empty list would be wrong.
 	if len(groups) == 0 && topic.groupsExchange() != "" && s.findExchange(topic.groupsExchange()) == nil {
@@ -66,11 +66,10 @@ func (c *conn) backlog(ctx context.Context, s *session, topic route) ([]driver.B
 	return groups, nil
 }
 
-func (s *session) countReady(queue string) (ready int64, err error) {
-	err = s.withChannel(func(ch *amqp091.Channel) error {
-		found, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		ready = int64(found.Messages)
+func (s *session) describeQueue(queue string) (found amqp091.Queue, err error) {
+	err = s.withChannel(func(ch *amqp091.Channel) (err error) {
+		found, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 		return err
 	})
-	return ready, err
+	return found, err
 }

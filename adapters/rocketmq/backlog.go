@@ -116,6 +116,10 @@ func (c *conn) groupBacklog(ctx context.Context, route remoting.Route, topic, na
 	if err != nil {
 		return g, err
 	}
+	for _, addr := range route.Addrs() {
+		members, _ := c.admin.Members(ctx, addr, name) // a group with no member is an error, and the broker has just answered
+		g.Running = g.Running || len(members) > 0
+	}
 	// A group gets its retry topic with its first member.
 	retry, err := c.admin.Route(ctx, retryPrefix+name)
 	if err != nil && !remoting.HasCode(err, remoting.CodeNoTopic) {

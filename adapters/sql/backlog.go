@@ -30,7 +30,10 @@ func (c *conn) Backlog(ctx context.Context, topic string) ([]driver.Backlog, err
 }
 
 func (c *conn) ownBacklog(ctx context.Context, topic string) ([]driver.Backlog, error) {
-	groups, err := c.queryBacklog(ctx, `SELECT DISTINCT group_name, 0 FROM oncemill_group_slot WHERE topic = ?`, []byte(topic))
+	groups, err := c.queryBacklog(ctx, `
+		SELECT DISTINCT group_name, 0, EXISTS (SELECT 1 FROM oncemill_group_member m
+			WHERE m.topic = s.topic AND m.group_name = s.group_name AND m.expires_at > `+c.dialect.statements().now+`)
+		FROM oncemill_group_slot s WHERE topic = ?`, []byte(topic))
 	for i := 0; i < len(groups) && err == nil; i++ {
 		groups[i].Messages, err = c.group(topic, groups[i].Group).backlog(ctx)
 	}
@@ -43,7 +46,7 @@ func (c *conn) stockBacklog(ctx context.Context, topic string) ([]driver.Backlog
 	if table != "watermill_"+topic {
 		return nil, nil
 	}
-	groups, err := c.queryBacklog(ctx, fmt.Sprintf(`SELECT g.consumer_group, (SELECT COUNT(*) FROM %s m WHERE %s) FROM %s g`,
+	groups, err := c.queryBacklog(ctx, fmt.Sprintf(`SELECT g.consumer_group, (SELECT COUNT(*) FROM %s m WHERE %s), FALSE FROM %s g`,
 		d.quote(table), d.statements().stockUnacked, d.quote("watermill_offsets_"+topic)))
 	if d.classify(err) == kindDenied {
 		return nil, nil // MySQL refuses a table that was not granted, whether or not it exists.
@@ -60,7 +63,7 @@ func (c *conn) queryBacklog(ctx context.Context, query string, args ...any) ([]d
 	var groups []driver.Backlog
 	for rows.Next() {
 		g := driver.Backlog{Exact: true}
-		if err := rows.Scan(&g.Group, &g.Messages); err != nil {
+		if err := rows.Scan(&g.Group, &g.Messages, &g.Running); err != nil {
 			return nil, err
 		}
 		groups = append(groups, g)

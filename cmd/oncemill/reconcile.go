@@ -23,7 +23,7 @@ type reconcileFlags struct {
 	consumerDBs, consumers []string
 	since, every           span
 	grace                  spanOrNone
-	resend, yes            bool
+	resend, yes, dismiss   bool
 }
 
 // spanOrNone is a [span] that may also be 0.
@@ -62,6 +62,7 @@ that it has arrived. Otherwise it exits with 1 if a consumer cannot be reconcile
 	f.Var(&o.grace, "grace", "how long a message may be on its way, or 0")
 	f.BoolVar(&o.resend, "resend", false, "put the missing messages back into the outbox")
 	f.BoolVarP(&o.yes, "yes", "y", false, "do not ask for confirmation")
+	f.BoolVar(&o.dismiss, "dismiss", false, "forget what earlier runs found on the topic, such as a loss that has left the log")
 	f.StringVar(&o.csv, "csv", "", "write all the missing messages to `FILE`, for a spreadsheet")
 	f.Var(&o.every, "every", "repeat at this interval until a signal, by default for all topics")
 	_ = cmd.MarkFlagFilename("csv", "csv")
@@ -80,8 +81,8 @@ func (o reconcileFlags) validate() error {
 		return usagef("--grace must be shorter than --since, or no message could be found missing")
 	case o.every != 0 && time.Duration(o.every) < time.Second:
 		return usagef("--every must be at least 1s")
-	case o.every != 0 && o.csv != "":
-		return usagef("--csv is for a single run, and does not go with --every")
+	case o.every != 0 && (o.csv != "" || o.dismiss):
+		return usagef("--csv and --dismiss are for a single run, and do not go with --every")
 	case o.every != 0 && o.resend && !o.yes:
 		return usagef("with --every nobody is asked, so --resend needs --yes")
 	}
@@ -104,7 +105,7 @@ func (a *app) reconcile(ctx context.Context, o reconcileFlags) error {
 	if err := r.open(ctx); err != nil {
 		return err
 	}
-	req := reconcile.Request{Topic: o.topic, Consumers: o.consumers, Grace: time.Duration(o.grace.span)}
+	req := reconcile.Request{Topic: o.topic, Consumers: o.consumers, Dismiss: o.dismiss, Grace: time.Duration(o.grace.span)}
 	if o.every == 0 {
 		return r.once(ctx, req)
 	}
@@ -115,7 +116,7 @@ func (a *app) reconcile(ctx context.Context, o reconcileFlags) error {
 
 func (r *reconciling) open(ctx context.Context) error {
 	st, err := r.openStore(ctx, writing, nil)
-	if _, coded := errors.AsType[*exitError](err); err != nil && !coded && !r.resend && r.every == 0 {
+	if _, coded := errors.AsType[*exitError](err); err != nil && !coded && !r.resend && !r.dismiss && r.every == 0 {
 		st, err = r.openStore(ctx, reading, nil) // as on a replica, where only the storing of the result is lost
 	}
 	if err != nil {

@@ -16,7 +16,10 @@ import (
 )
 
 // routeOptions are the flags that both route commands have.
-type routeOptions struct{ consumerDBs, ignoreGroups []string }
+type routeOptions struct {
+	consumerDBs, ignoreGroups []string
+	since                     span
+}
 
 func (a *app) routesCommand() *cobra.Command {
 	var o routeOptions
@@ -33,6 +36,7 @@ the previous broker whether it is drained. That needs the brokers' configuration
 	f := cmd.PersistentFlags()
 	f.StringArrayVar(&o.consumerDBs, "consumer-db", nil, "also check the consumers in the database at `URL`; repeat it for more")
 	f.StringArrayVar(&o.ignoreGroups, "ignore-group", nil, "leave out a consumer `GROUP`, such as a retired one; repeat it for more")
+	f.Var(&o.since, "since", "look only this far back in the sent log, to pass over a message that is lost for good")
 	cmd.AddCommand(a.routesSwitchCommand(&o))
 	return cmd
 }
@@ -47,7 +51,7 @@ func (a *app) openSite(ctx context.Context, o routeOptions, mode access) (site r
 	if err != nil {
 		return site, err
 	}
-	site.Producer, site.IgnoreGroups = engine.Of(st), o.ignoreGroups
+	site.Producer, site.IgnoreGroups, site.Since = engine.Of(st), o.ignoreGroups, time.Duration(o.since)
 	for _, other := range others {
 		site.Consumers = append(site.Consumers, engine.Of(other))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"testing"
@@ -43,6 +44,12 @@ func TestATopicMovesOnlyWhenItsOldBrokerIsDrained(t *testing.T) {
 	enter := sync.OnceFunc(func() { close(entered) })
 	p.Guard(middleware.Config{}).Install(p.Router)
 	require.NoError(t, next.Declare(t.Context(), topic, group))
+	rolledBack, stop := context.WithCancel(t.Context())
+	messages, err := p.Broker.Subscriber(group).Subscribe(rolledBack, topic)
+	require.NoError(t, err)
+	assert.Contains(t, move(exitFailed, "kafka", "--ignore-group", other, "--settle", "1s").err, "would be stranded: "+group, "it is declared there, but runs only here")
+	stop()
+	<-messages
 	p.Router.AddConsumerHandler("stock", topic, adapters.FanIn(p.Broker.Subscriber(group), next.Subscriber(group)), func(msg *message.Message) error {
 		enter()
 		select {
@@ -57,10 +64,15 @@ func TestATopicMovesOnlyWhenItsOldBrokerIsDrained(t *testing.T) {
 		p.Produce(topic, pipeline.Order(t.Context(), id, id))
 		testdb.Await(t, "the outbox is empty", func() bool { return db.Count("outbox_message") == 0 })
 	}
+	testdb.Await(t, "the group has joined on Kafka", func() bool {
+		groups, err := next.Backlog(t.Context(), topic)
+		return err == nil && groups[0].Running
+	})
 	produce("1")
 	<-entered
 	refusal := move(exitFailed, "kafka", "--ignore-group", other, "--max-pause", "3s").err
 	assert.Contains(t, refusal, "the route is unchanged: default was not drained within 3s: "+group+" has not taken 1 message")
+	assert.Contains(t, move(exitOK, "kafka", "--ignore-group", other, "--since", "1s", "--dry-run").err, group+" is drained")
 	assert.Zero(t, db.Count("outbox_reconciliation"), "a message on its way is no finding")
 	produce("2")
 

@@ -127,6 +127,7 @@ type Backlog struct {
 	Group    string
 	Messages int64
 	Exact    bool
+	Running  bool
 }
 
 // TooLarge returns the permanent error for a part of a message that is past a limit.

@@ -64,7 +64,7 @@ func expectedTables(d dialect.Dialect, l Layout) ([]expected, error) {
 			},
 		},
 		expected{name: l.SentTotal(), unique: "log"},
-		expected{name: l.Reconciliations(), unique: "topic, consumer"},
+		expected{name: l.Reconciliations(), unique: "topic, consumer, service"},
 		expected{name: l.Routes(), unique: "topic"},
 		expected{name: l.History(), indexes: []dialect.Index{{Name: l.History() + "_class", Columns: "class, id"}}},
 		expected{name: l.DeadLetters(), exact: letterKey, unique: "letter_key", alwaysGiven: "reason"},

@@ -153,7 +153,7 @@ func (c *checks) reconciliations(context.Context) (string, error) {
 		topic, consumer := display.Text(r.Topic), display.Text(r.Consumer)
 		c.add(Finding{Level: Fail, Kind: Missing, Topic: topic, Consumer: consumer, Since: r.MissingSince},
 			fmt.Sprintf("%s lacked %s of the %s sent to %s, when it was reconciled %s ago", consumer, display.Number(r.Missing), display.Count(r.Sent, "message"), topic, c.age(r.CheckedAt)),
-			fmt.Sprintf("run oncemill reconcile --topic %s to list them, and add --resend to send them again; a run whose --since covers them and finds none missing ends this finding", topic))
+			fmt.Sprintf("run oncemill reconcile --topic %s to list them, and add --resend to send them again; a run whose --since covers them and finds none missing ends this finding, as does --dismiss once they have left the sent log", topic))
 	}
 	if len(c.Reconciliations.Value) == 0 {
 		return "no topic has been reconciled", c.Reconciliations.Err

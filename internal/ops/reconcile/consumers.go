@@ -32,7 +32,7 @@ type consumer struct {
 }
 
 // findConsumers returns all the topic's consumers, and the names that no longer are any.
-func findConsumers(ctx context.Context, dbs []*engine.Engine, topic string, asked []string) (found []*consumer, retired []string, _ error) {
+func findConsumers(ctx context.Context, dbs []*engine.Engine, topic string, asked []string) (found []*consumer, retired []owner, _ error) {
 	for i, db := range dbs {
 		if slices.Contains(dbs[:i], db) {
 			continue
@@ -48,7 +48,7 @@ func findConsumers(ctx context.Context, dbs []*engine.Engine, topic string, aske
 			switch {
 			case row.Topic != topic:
 			case row.MergedInto != "" || (row.DroppedIn != 0 && !named):
-				retired = append(retired, row.Name)
+				retired = append(retired, owner{row.Name, row.Service})
 			default:
 				found = append(found, &consumer{db: db, row: row, names: names, asked: named || len(asked) == 0, report: Consumer{
 					Name: row.Name, Group: row.Group, Database: i, Unreconcilable: row.Keying.Obstacle(),
@@ -56,6 +56,11 @@ func findConsumers(ctx context.Context, dbs []*engine.Engine, topic string, aske
 					Stopped: row.State == tables.ConsumerPaused || (row.TakesWaiting() && !row.Alive()),
 				}})
 			}
+		}
+	}
+	for _, c := range found {
+		if slices.ContainsFunc(found, func(other *consumer) bool { return other.row.Name == c.row.Name && other.row.Service != c.row.Service }) {
+			c.report.Name = fmt.Sprintf("%s (%s)", c.row.Name, c.row.Service)
 		}
 	}
 	return found, retired, checkAsked(found, topic, asked)

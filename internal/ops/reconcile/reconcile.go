@@ -43,6 +43,8 @@ type Request struct {
 	Resend bool
 	// Unstored keeps the result out of the table that the console and the alert read.
 	Unstored bool
+	// Dismiss forgets what earlier runs have found on the topic.
+	Dismiss bool
 
 	// OnMissing, if set, is called for each missing message, in the order of sending. An error ends the run.
 	OnMissing func(Message) error
@@ -89,8 +91,10 @@ type run struct {
 	// consumers is all of the topic's, including those that were not asked for.
 	consumers []*consumer
 	// retired names those that have been merged away or dropped.
-	retired []string
-	report  Report
+	retired []owner
+	// firstSentAt is the time of the first message that was checked.
+	firstSentAt time.Time
+	report      Report
 }
 
 // Run checks one topic. With no consumerDBs, the consumers are looked for in the producer's
@@ -169,6 +173,9 @@ func (r *run) checkPages(ctx context.Context) error {
 }
 
 func (r *run) check(ctx context.Context, p page) error {
+	if r.firstSentAt.IsZero() && len(p.ops) > 0 {
+		r.firstSentAt = time.UnixMilli(p.ops[0].place.SentAt)
+	}
 	r.report.Sent += int64(len(p.ops))
 	r.report.Replays += p.replays
 	var checked []*consumer

@@ -268,6 +268,42 @@ func TestAFindingStaysUntilARunHasLookedAtAllOfIt(t *testing.T) {
 	assert.EqualValues(t, 2, f.stored().Applied)
 }
 
+func TestAFindingThatHasLeftTheLogStaysUntilItIsDismissed(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testdb.SQLite, testdb.SQLite)
+	f.register(tables.Consumer{Name: "stock"})
+	f.sent(3*time.Hour, "lost")
+	f.run(Request{})
+	f.producerDB.MustExec("DELETE FROM outbox_sent")
+	f.run(Request{})
+	f.sent(time.Hour, "later")
+	f.applied("stock", "later")
+	f.run(Request{})
+	assert.EqualValues(t, 1, f.stored().Missing)
+	f.run(Request{Dismiss: true})
+	assert.Zero(t, f.stored().Missing)
+}
+
+func TestANamesakeInAnotherServiceClearsNoFinding(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testdb.SQLite, testdb.SQLite)
+	healthy := f
+	healthy.consumers = f.producer
+	f.register(tables.Consumer{Name: "reserve", Service: "stock"})
+	healthy.register(tables.Consumer{Name: "reserve", Service: "seats"})
+	f.sent(time.Hour, "a")
+	healthy.applied("reserve", "a")
+	f.run(Request{})
+	healthy.run(Request{})
+	assert.Equal(t, 1, f.producerDB.Count("outbox_reconciliation WHERE missing = 1"))
+
+	var missedBy []string
+	_, err := Run(t.Context(), f.producer.Engine, []*engine.Engine{f.consumers.Engine, f.producer.Engine},
+		Request{Topic: topic, OnMissing: func(m Message) error { missedBy = m.Consumers; return nil }})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"reserve (stock)"}, missedBy)
+}
+
 func TestNothingToCheckIsNoSuccess(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testdb.SQLite, testdb.SQLite)

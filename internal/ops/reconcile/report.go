@@ -52,6 +52,7 @@ func (c *Counts) of(v verdict) *int64 {
 
 // Consumer is one consumer's part of a report.
 type Consumer struct {
+	// Name is followed by the service, in brackets, if another service has a consumer of that name.
 	Name, Group string
 	// Database is its place among the consumers' databases, from 0.
 	Database int

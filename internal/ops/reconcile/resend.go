@@ -54,7 +54,7 @@ func (r *run) handleMissing(ctx context.Context, lost []*operation) error {
 		row := &op.source.Row
 		m := Message{Topic: r.Topic, Key: op.key, MessageID: row.MessageID, OrderingKey: row.OrderingKey, SentAt: op.firstSent(), Hindrance: op.hindrance}
 		for _, c := range op.missedBy {
-			m.Consumers = append(m.Consumers, c.row.Name)
+			m.Consumers = append(m.Consumers, c.report.Name)
 		}
 		if err := r.OnMissing(m); err != nil {
 			return err

@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/oncemill/oncemill/internal/database/schema"
@@ -14,10 +16,18 @@ import (
 
 var errReadOnly = errors.New("the database is open only for reading")
 
-// result is a row to store, and the time up to which its run could tell whether a message is missing.
+// owner tells apart the consumers that have one name, in the databases of different services.
+type owner struct{ name, service string }
+
+func (a owner) compare(b owner) int {
+	return cmp.Or(strings.Compare(a.name, b.name), strings.Compare(a.service, b.service))
+}
+
+// result is a row to store, and the times between which its run could tell whether a message is missing.
 type result struct {
 	tables.Reconciliation
-	decidedTo time.Time
+	// decidedFrom is that of the first logged message, or zero if there was none.
+	decidedFrom, decidedTo time.Time
 }
 
 func (r *run) storeResults(ctx context.Context) error {
@@ -29,21 +39,26 @@ func (r *run) storeResults(ctx context.Context) error {
 	}
 	table, results := r.producer.Tables().Reconciliations, r.results()
 	return r.producer.Maintain(ctx, func(ctx context.Context, tx *engine.Tx) error {
-		for _, name := range slices.Sorted(maps.Keys(results)) {
-			before, err := table.Lock(ctx, tx, r.Topic, name)
+		if r.Dismiss {
+			if err := table.Clear(ctx, tx, r.Topic); err != nil {
+				return err
+			}
+		}
+		for _, o := range slices.SortedFunc(maps.Keys(results), owner.compare) {
+			before, err := table.Lock(ctx, tx, r.Topic, o.name, o.service)
 			if err == nil {
-				err = table.Set(ctx, tx, results[name].over(before))
+				err = table.Set(ctx, tx, results[o].over(before))
 			}
 			if err != nil {
 				return err
 			}
 		}
 		// No run would ever clear a finding under such a name. An heir's is cleared once the heir is checked.
-		for _, name := range r.retired {
-			if _, inUse := results[name]; inUse || len(r.Consumers) > 0 {
+		for _, o := range r.retired {
+			if _, inUse := results[o]; inUse || len(r.Consumers) > 0 {
 				continue
 			}
-			if err := table.Remove(ctx, tx, r.Topic, name); err != nil {
+			if err := table.Remove(ctx, tx, r.Topic, o.name, o.service); err != nil {
 				return err
 			}
 		}
@@ -51,31 +66,33 @@ func (r *run) storeResults(ctx context.Context) error {
 	})
 }
 
-// results has one for each name. Where two databases have a name, it shows the worse.
-func (r *run) results() map[string]result {
-	results := map[string]result{}
+// results has one for each owner. Where two databases of a service have a name, it shows the worse.
+func (r *run) results() map[owner]result {
+	results := map[owner]result{}
 	for _, c := range r.consumers {
-		other, shared := results[c.row.Name]
+		o := owner{c.row.Name, c.row.Service}
+		other, shared := results[o]
 		if !c.asked || (shared && other.Missing >= c.report.Missing) {
 			continue
 		}
-		res := result{decidedTo: r.To, Reconciliation: tables.Reconciliation{
-			Topic: r.Topic, Consumer: c.row.Name, CheckedAt: r.now, From: r.From, To: r.To, Keying: c.row.Keying,
+		res := result{decidedFrom: r.firstSentAt, decidedTo: r.To, Reconciliation: tables.Reconciliation{
+			Topic: r.Topic, Consumer: o.name, Service: o.service, CheckedAt: r.now, From: r.From, To: r.To, Keying: c.row.Keying,
 			Sent: r.report.Sent, Applied: c.report.Applied, Missing: c.report.Missing, MissingSince: c.missingSince, MissingUntil: c.missingUntil,
 		}}
 		if !c.undecidedFrom.IsZero() {
 			res.decidedTo = c.undecidedFrom.Add(-time.Millisecond)
 		}
-		results[c.row.Name] = res
+		results[o] = res
 	}
 	return results
 }
 
 // over returns the row that replaces before. A finding of missing messages is cleared only
-// by a later run that has looked at all of them.
+// by a later run that has looked at all of them, which it cannot once they have left the log.
 func (res result) over(before tables.Reconciliation) tables.Reconciliation {
 	row := res.Reconciliation
-	covers := !row.From.After(before.MissingSince) && !res.decidedTo.Before(before.MissingUntil) && !row.CheckedAt.Before(before.CheckedAt)
+	covers := !res.decidedFrom.IsZero() && !res.decidedFrom.After(before.MissingSince) &&
+		!res.decidedTo.Before(before.MissingUntil) && !row.CheckedAt.Before(before.CheckedAt)
 	if before.Missing == 0 || covers {
 		return row
 	}

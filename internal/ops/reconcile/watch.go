@@ -141,33 +141,18 @@ func (w *watcher) check(ctx context.Context, topic string) error {
 	return report.NotStored
 }
 
-// from reaches back to an earlier finding while the log has all of it, so that the finding
-// is cleared when its messages arrive. One that has left the log stays for a person.
+// from reaches back to an earlier finding, so that the finding is cleared when its messages arrive.
 func (w *watcher) from(ctx context.Context, topic string, consumers []string) (time.Time, error) {
 	t := w.producer.Tables()
 	now, nowErr := t.Now(ctx)
-	complete, completeErr := t.Sent.CompleteFrom(ctx)
 	results, err := t.Reconciliations.All(ctx)
 	from := now.Add(-w.Since)
 	for _, r := range results {
-		if r.Topic != topic || r.Missing == 0 || !slices.Contains(consumers, r.Consumer) {
-			continue
-		}
-		if complete.After(r.MissingSince) && !complete.After(now) {
-			return later(now.Add(-w.Since), complete), errors.Join(nowErr, completeErr, err)
-		}
-		if r.MissingSince.Before(from) {
+		if r.Topic == topic && r.Missing > 0 && slices.Contains(consumers, r.Consumer) && r.MissingSince.Before(from) {
 			from = r.MissingSince
 		}
 	}
-	return from, errors.Join(nowErr, completeErr, err)
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
+	return from, errors.Join(nowErr, err)
 }
 
 func (w *watcher) log(ctx context.Context, r Report) {

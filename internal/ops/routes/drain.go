@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +33,10 @@ type Group struct {
 	State State
 	// Backlog is the broker's count. Untaken is the logged messages of which its consumer has no trace.
 	Backlog, Untaken int64
-	// Exact is as in [adapters.Backlog].
-	Exact bool
+	// UntakenSince is when the oldest of those was sent.
+	UntakenSince time.Time
+	// Exact and Running are as in [adapters.Backlog].
+	Exact, Running bool
 	// provable is false for a group that can only ever become Empty.
 	provable bool
 }
@@ -45,7 +48,7 @@ func (g Group) String() string {
 	case g.Backlog > 0:
 		return fmt.Sprintf("%s has a backlog of %d", name, g.Backlog)
 	default:
-		return fmt.Sprintf("%s has not taken %s", name, display.Count(g.Untaken, "message"))
+		return fmt.Sprintf("%s has not taken %s, sent from %s UTC on", name, display.Count(g.Untaken, "message"), g.UntakenSince.Format(time.DateTime))
 	}
 }
 
@@ -115,13 +118,14 @@ func groupOf(c reconcile.Consumer) string {
 }
 
 func judge(b adapters.Backlog, report reconcile.Report) Group {
-	g := Group{Name: b.Group, Backlog: b.Messages, Exact: b.Exact, State: NotDrained}
+	g := Group{Name: b.Group, Backlog: b.Messages, Exact: b.Exact, Running: b.Running, State: NotDrained}
 	logged := !report.LogCompleteFrom.IsZero() && !report.LogCompleteFrom.After(report.CheckedAt)
 	known, unknown := false, !logged
 	for _, c := range report.Consumers {
 		if groupOf(c) == b.Group {
 			known, unknown = true, unknown || c.Unreconcilable != ""
 			g.Untaken += c.Missing + c.TooRecent
+			g.UntakenSince = cmp.Or(g.UntakenSince, c.OldestMissing)
 		}
 	}
 	recorded := known && !unknown
@@ -140,6 +144,13 @@ func judge(b adapters.Backlog, report reconcile.Report) Group {
 // askRecords returns an empty report if the topic has no registered consumer.
 func (d *drain) askRecords(ctx context.Context, sending bool) (reconcile.Report, error) {
 	// A message that is on its way is no finding, so the result is not stored.
+	if d.Since > 0 && d.from.IsZero() {
+		now, err := d.Producer.Now(ctx)
+		if err != nil {
+			return reconcile.Report{}, err
+		}
+		d.from = cmp.Or(d.to, now).Add(-d.Since)
+	}
 	report, err := reconcile.Run(ctx, d.Producer, append([]*engine.Engine{d.Producer}, d.Consumers...),
 		reconcile.Request{Topic: d.topic, From: d.from, To: d.to, Unstored: true})
 	if errors.Is(err, reconcile.ErrNoConsumer) {

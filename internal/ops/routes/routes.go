@@ -16,6 +16,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/engine"
@@ -30,6 +31,8 @@ type Site struct {
 	Brokers   map[string]*adapters.Broker
 	// IgnoreGroups are not waited for, and need not exist on the new broker.
 	IgnoreGroups []string
+	// Since, if set, leaves out the logged messages that are older, such as one that is lost for good.
+	Since time.Duration
 }
 
 // ErrUnknown is in the error for a topic or a broker that is not known.

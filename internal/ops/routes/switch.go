@@ -81,11 +81,12 @@ func Prepare(ctx context.Context, m Move) (*Plan, error) {
 	if p.From == m.To && len(stored) > 0 {
 		return p, nil
 	}
-	var readers []string
+	var readers []Group
 	if m.Force {
 		readers, err = m.registeredGroups(ctx)
 	} else {
-		readers, err = p.lookAtOld(ctx)
+		err = p.lookAtOld(ctx)
+		readers = p.Groups
 	}
 	if err != nil {
 		return nil, err
@@ -97,26 +98,25 @@ func Prepare(ctx context.Context, m Move) (*Plan, error) {
 	return p, m.checkReaders(ctx, next, readers)
 }
 
-// lookAtOld returns the groups that read the old broker.
-func (p *Plan) lookAtOld(ctx context.Context) (names []string, err error) {
+func (p *Plan) lookAtOld(ctx context.Context) (err error) {
 	m := p.move
 	p.drain = &drain{Site: m.Site, topic: m.Topic}
 	if p.drain.old, err = m.broker(p.From); err != nil {
-		return nil, fmt.Errorf("the topic goes to %.64q now, but %w", p.From, err)
+		return fmt.Errorf("the topic goes to %.64q now, but %w", p.From, err)
 	}
 	if p.Groups, err = p.drain.look(ctx, true); err != nil {
-		return nil, fmt.Errorf("cannot tell when %s is drained; if it is gone for good, pass --force: %w", p.From, err)
+		return fmt.Errorf("cannot tell when %s is drained; if it is gone for good, pass --force: %w", p.From, err)
 	}
 	for _, g := range p.Groups {
-		if names = append(names, g.Name); !g.provable && m.Settle == 0 {
-			return nil, fmt.Errorf("%s does not count all the messages that the group %s may still hold, and that group's records cannot be checked: "+
+		if !g.provable && m.Settle == 0 {
+			return fmt.Errorf("%s does not count all the messages that the group %s may still hold, and that group's records cannot be checked: "+
 				"pass --consumer-db with its database, or --settle 10s to take an empty queue as drained after that time", p.From, display.Text(g.Name))
 		}
 	}
-	return names, nil
+	return nil
 }
 
-func (m Move) registeredGroups(ctx context.Context) (names []string, _ error) {
+func (m Move) registeredGroups(ctx context.Context) (groups []Group, _ error) {
 	for _, db := range append([]*engine.Engine{m.Producer}, m.Consumers...) {
 		consumers, err := db.Tables().Consumers.All(ctx, nil)
 		if err != nil {
@@ -124,27 +124,28 @@ func (m Move) registeredGroups(ctx context.Context) (names []string, _ error) {
 		}
 		for _, c := range consumers {
 			if c.Topic == m.Topic && c.Group != "" && c.MergedInto == "" && c.DroppedIn == 0 && !slices.Contains(m.IgnoreGroups, c.Group) {
-				names = append(names, c.Group)
+				groups = append(groups, Group{Name: c.Group})
 			}
 		}
 	}
-	return names, nil
+	return groups, nil
 }
 
-// checkReaders makes sure that the new broker keeps messages for each of the groups.
-func (m Move) checkReaders(ctx context.Context, next *adapters.Broker, groups []string) error {
+// checkReaders makes sure that the new broker keeps messages for each of the groups. A group
+// outlasts its members, so one that is running must be running there too.
+func (m Move) checkReaders(ctx context.Context, next *adapters.Broker, groups []Group) error {
 	there, err := next.Backlog(ctx, m.Topic)
 	if err != nil {
 		return fmt.Errorf("ask %s for its groups: %w", m.To, err)
 	}
 	var absent []string
-	for _, name := range groups {
-		if !slices.ContainsFunc(there, func(b adapters.Backlog) bool { return b.Group == name }) {
-			absent = append(absent, display.Text(name).String())
+	for _, g := range groups {
+		if !slices.ContainsFunc(there, func(b adapters.Backlog) bool { return b.Group == g.Name && (b.Running || !g.Running) }) {
+			absent = append(absent, display.Text(g.Name).String())
 		}
 	}
 	if len(absent) > 0 {
-		return fmt.Errorf("these groups do not read %s from %s yet, and would be stranded: %s. "+
+		return fmt.Errorf("these groups do not read %s from %s, and would be stranded: %s. "+
 			"Deploy them with both brokers first, or pass --ignore-group for one that is retired", display.Text(m.Topic), m.To, strings.Join(absent, ", "))
 	}
 	return nil

@@ -11,12 +11,15 @@ import (
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
-// AwaitBacklog waits until the topic has exactly these groups and counts.
+// AwaitBacklog waits until the topic has exactly these groups and counts, whether or not they are running.
 func AwaitBacklog(t *testing.T, broker *adapters.Broker, topic string, want ...adapters.Backlog) {
 	t.Helper()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		got, err := broker.Backlog(t.Context(), topic)
 		require.NoError(c, err)
+		for i := range got {
+			got[i].Running = false
+		}
 		assert.Equal(c, want, got)
 	}, Patience, poll)
 }
@@ -59,6 +62,13 @@ func testBacklog(t *testing.T, target Target) {
 	asking.Wait()
 	held.Ack()
 	AwaitBacklog(t, observer, topic, has(idle, roundKeys), has(gone, roundKeys), has(late, 0), has(group, 0))
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		groups, err := observer.Backlog(t.Context(), topic)
+		require.NoError(c, err)
+		for _, g := range groups {
+			assert.Equal(c, g.Group == group, g.Running, g.Group)
+		}
+	}, Patience, poll)
 
 	require.NoError(t, observer.Close())
 	_, err = observer.Backlog(t.Context(), topic)

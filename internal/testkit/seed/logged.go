@@ -25,7 +25,7 @@ func (s Store) Reconciled(r tables.Reconciliation) {
 	s.t.Helper()
 	table := s.Engine.Tables().Reconciliations
 	require.NoError(s.t, s.Engine.InTx(s.t.Context(), func(ctx context.Context, tx *engine.Tx) error {
-		if _, err := table.Lock(ctx, tx, r.Topic, r.Consumer); err != nil {
+		if _, err := table.Lock(ctx, tx, r.Topic, r.Consumer, r.Service); err != nil {
 			return err
 		}
 		return table.Set(ctx, tx, r)

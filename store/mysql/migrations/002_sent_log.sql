@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent_total (
 CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     topic         VARBINARY(255) NOT NULL,
     consumer      VARBINARY(255) NOT NULL,
+    service       VARBINARY(255) NOT NULL,
     checked_at    BIGINT NOT NULL,
     span_from     BIGINT NOT NULL,
     span_to       BIGINT NOT NULL,
@@ -38,5 +39,5 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     missing_until BIGINT NOT NULL DEFAULT 0,
     keying        BIGINT NOT NULL DEFAULT 0,
     claimed_at    BIGINT NOT NULL DEFAULT 0,
-    PRIMARY KEY (topic, consumer)
+    PRIMARY KEY (topic, consumer, service)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;

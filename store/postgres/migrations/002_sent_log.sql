@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent_total (
 CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     topic         bytea NOT NULL,
     consumer      bytea NOT NULL,
+    service       bytea NOT NULL,
     checked_at    bigint NOT NULL,
     span_from     bigint NOT NULL,
     span_to       bigint NOT NULL,
@@ -38,5 +39,5 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     missing_until bigint NOT NULL DEFAULT 0,
     keying        bigint NOT NULL DEFAULT 0,
     claimed_at    bigint NOT NULL DEFAULT 0,
-    PRIMARY KEY (topic, consumer)
+    PRIMARY KEY (topic, consumer, service)
 );

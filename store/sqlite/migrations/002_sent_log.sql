@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_sent_total (
 CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     topic         BLOB NOT NULL,
     consumer      BLOB NOT NULL,
+    service       BLOB NOT NULL,
     checked_at    INTEGER NOT NULL,
     span_from     INTEGER NOT NULL,
     span_to       INTEGER NOT NULL,
@@ -38,5 +39,5 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}outbox_reconciliation (
     missing_until INTEGER NOT NULL DEFAULT 0,
     keying        INTEGER NOT NULL DEFAULT 0,
     claimed_at    INTEGER NOT NULL DEFAULT 0,
-    PRIMARY KEY (topic, consumer)
+    PRIMARY KEY (topic, consumer, service)
 ) STRICT;
