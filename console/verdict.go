@@ -58,7 +58,7 @@ var wording = map[doctor.Kind]struct {
 	doctor.Slowed:          {"{consumer} fails on every message", toWaiting},
 	doctor.HalfMerged:      {"The merge of {consumer} is unfinished", toConsumer},
 	doctor.Overdue:         {"{consumer} is not taking its waiting messages", toWaiting},
-	doctor.LongWait:        {"Messages have waited long for {consumer}", toWaiting},
+	doctor.LongWait:        {"Messages keep waiting for {consumer}", toWaiting},
 	doctor.CrashLoop:       {"A service keeps crashing", nil},
 	doctor.AbandonedLeases: {"{consumer} left an outside effect unfinished", toConsumer},
 }
@@ -145,8 +145,14 @@ func (c *Console) verdictOf(report doctor.Report, all []*doctor.Vitals) (v verdi
 		}
 	}
 	// Faults come before warnings. Within each, doctor's order follows a message, so a cause tends to precede its effects.
-	rank := map[doctor.Level]int{doctor.Fail: 0, doctor.Warn: 1}
-	slices.SortStableFunc(v.Problems, func(a, b problem) int { return cmp.Compare(rank[a.Level], rank[b.Level]) })
+	// Dead letters come last, because old ones would hide what is going wrong now.
+	rank := func(p problem) int {
+		if p.Kind == doctor.DeadLetters {
+			return 2
+		}
+		return map[doctor.Level]int{doctor.Fail: 0, doctor.Warn: 1}[p.Level]
+	}
+	slices.SortStableFunc(v.Problems, func(a, b problem) int { return cmp.Compare(rank(a), rank(b)) })
 	switch {
 	case len(v.Problems) > 0:
 		first := v.Problems[0]

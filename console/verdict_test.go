@@ -70,8 +70,8 @@ func TestVerdictOnTheOutbox(t *testing.T) {
 
 		s.Retrying(seed.Message{BizID: "C", Topic: "orders", Error: "connection refused"})
 		s.Refused(seed.Message{BizID: "D", Topic: "mail"})
-		db.MustExec("INSERT INTO outbox_reconciliation (topic, consumer, checked_at, span_from, span_to, sent, applied, missing, missing_since) "+
-			"VALUES (?, ?, ?, 1, 2, 500, 450, 50, ?)", []byte("payments"), []byte("ledger"), ago(0), ago(time.Hour))
+		db.MustExec("INSERT INTO outbox_reconciliation (topic, consumer, service, checked_at, span_from, span_to, sent, applied, missing, missing_since) "+
+			"VALUES (?, ?, ?, ?, 1, 2, 500, 450, 50, ?)", []byte("payments"), []byte("ledger"), []byte("shop"), ago(0), ago(time.Hour))
 		r = s.get("")
 		assert.Equal(t, "Publishing to orders fails, and 2 more problems", r.headline())
 		assert.Equal(t, []string{"Publishing to orders fails", "ledger is missing messages of payments", "The outbox has parked rows of mail"}, r.problems())
@@ -125,10 +125,10 @@ func TestVerdictOnConsumers(t *testing.T) {
 		s.Applied(oncemill.Key{Consumer: "stock", BizType: "order", BizID: "A"})
 		s.Dead(seed.Message{Consumer: "stock", BizID: "B", Topic: "orders"})
 		s.Waiting(seed.Message{Consumer: "stock", BizID: "C", Topic: "orders"}, tables.Retry{Pause: time.Hour})
-		s.Backdate("waiting_message", "C", time.Now().Add(-2*time.Hour))
+		s.Backdate("waiting_message", "C", time.Now().Add(-3*time.Minute))
 		r = s.get("")
-		assert.Equal(t, []string{"stock has dead letters", "Messages have waited long for stock"}, r.problems())
-		assert.Equal(t, []string{"dead?consumer=stock", "waiting?consumer=stock"}, r.actions())
+		assert.Equal(t, []string{"Messages keep waiting for stock", "stock has dead letters"}, r.problems())
+		assert.Equal(t, []string{"waiting?consumer=stock", "dead?consumer=stock"}, r.actions())
 		assert.Equal(t, []string{"1/min"}, r.all(`"Rate">(.*?)<`))
 
 		db.MustExec("UPDATE consumer SET alive_until = 0")

@@ -107,7 +107,7 @@ func (c *checks) compare(ctx context.Context, producer *Vitals, consumer tables.
 	case c.appliedLately(consumer):
 		f.Level, f.Kind = Warn, Behind
 		c.add(f, fmt.Sprintf("%s is applying messages, but has not reached %s", name, lacks),
-			"let it catch up, or run more processes; if the same message stays the oldest, look in its log for a handler that hangs"+orLost)
+			"let it catch up, or run more processes; if the same message stays the oldest, look in its log for a handler that hangs, which may be another that shares its pool"+orLost)
 	case state == StateIdle:
 		c.add(f, fmt.Sprintf("%s gives no sign of life, and has no trace of %s", name, lacks), startConsumer(consumer)+", or if it runs, "+lookForHang+orLost)
 	default:

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// longWait is also the threshold of the alert OncemillMessagesWaitingLong.
-	longWait = time.Hour
 	// crashLoop is how many early deaths make a process run its messages one at a time.
 	crashLoop = 3
 	// deadRun is a silence far longer than the gap between a live process's signs of life.
@@ -142,11 +140,14 @@ func (c *checks) waiting(context.Context) (string, error) {
 	for _, w := range c.Waiting.Value {
 		total = total.Plus(w.Messages)
 		name, messages := display.Text(w.Consumer), count(w.Messages, "waiting message")
-		if consumer, _ := c.consumer(w.Consumer); c.IsLate(w.FirstDue) && consumer.State != tables.ConsumerPaused && !consumer.Slowed {
+		consumer, _ := c.consumer(w.Consumer)
+		// A pause and an open breaker have findings of their own, which explain the wait.
+		explained := consumer.State == tables.ConsumerPaused || consumer.Slowed
+		if !explained && c.IsLate(w.FirstDue) {
 			cause, fix := c.whyOverdue(w.Consumer)
 			c.add(Finding{Level: Fail, Kind: Overdue, Consumer: name, Since: w.FirstDue},
 				fmt.Sprintf("%s has %s, and one has been due for %s%s", name, messages, c.age(w.FirstDue), cause), fix)
-		} else if c.Age(w.Since) > longWait {
+		} else if !explained && c.IsLate(w.Since) {
 			c.add(Finding{Level: Warn, Kind: LongWait, Consumer: name, Since: w.Since},
 				fmt.Sprintf("%s has %s, the oldest for %s", name, messages, c.age(w.Since)),
 				fmt.Sprintf("run oncemill waiting list --consumer %s, then mend the cause, or park the message so that its key moves on", name))

@@ -45,7 +45,9 @@ func TestFiltersAndPages(t *testing.T) {
 		} {
 			all, err := kept.Of(s.Engine).Select(t.Context(), f)
 			require.NoError(t, err)
-			assert.Equal(t, want, all.Refs, "%+v", f)
+			if f.After.ID == 0 { // a selection covers every page
+				assert.Equal(t, want, all.Refs, "%+v", f)
+			}
 			for _, limit := range []int{1, 2, 5} {
 				got := refs{}
 				for f := f; ; {

@@ -226,6 +226,17 @@ func TestAnUnknownIDOffersNearMatches(t *testing.T) {
 	})
 }
 
+func TestADiscardedMismatchShowsBesideWhatWasApplied(t *testing.T) {
+	t.Parallel()
+	s := seed.New(t, testdb.New(t, testdb.SQLite), store.Config{})
+	s.Applied(key("stock", "A"))
+	s.Backdate(s.Layout.RecordsOf("A"), "A", time.Now().Add(-time.Minute))
+	require.NoError(t, kept.Of(s.Engine).Do(tables.WithActor(t.Context(), "ann"), kept.Discard, s.Dead(seed.Message{Consumer: "stock", BizID: "A"})))
+	trace, err := inspect.Of(s.Engine).Trace(t.Context(), "A")
+	require.NoError(t, err)
+	assert.Contains(t, summary(trace)[0], "stock applied (another message with this key was discarded by ann)")
+}
+
 func TestAQuickTraceScansNothingLarge(t *testing.T) {
 	t.Parallel()
 	db := testdb.New(t, testdb.Postgres)

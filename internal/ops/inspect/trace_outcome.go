@@ -141,6 +141,9 @@ func (k *track) outcome() Outcome {
 		switch state {
 		case Applied, LeaseDone, Imported, Settled, Archived, Discarded:
 			o.ended = e.Time
+			if other := k.find(Discarded); other != nil && other.Time.After(e.Time) {
+				o.Note = "another message with this key was discarded by " + other.Actor.String()
+			}
 		default:
 			if k.find(Applied) != nil {
 				o.Note = "another message with this key was applied"

@@ -158,7 +158,8 @@ func finishWaiting(t *testing.T, s shop) {
 	msg := <-seen
 	require.True(t, stored("waiting").Equals(msg))
 	delivery, _ := oncemill.DeliveryFrom(msg.Context())
-	require.Equal(t, oncemill.Delivery{Topic: topic, Offset: 0, Count: 1}, delivery)
+	require.NotZero(t, delivery.Time)
+	require.Equal(t, oncemill.Delivery{Topic: topic, Offset: 0, Count: 1, Time: delivery.Time}, delivery)
 }
 
 // A build for version 1 reads only the row "version", and knows none of the later columns.
