@@ -56,7 +56,8 @@ func TestEachJobRunsOnItsOwnGrants(t *testing.T) {
 
 		consumer := newRig(t, admin.User(meta, "SELECT, INSERT ON idempotent_record",
 			"SELECT, INSERT, UPDATE, DELETE ON dead_letter", "SELECT, INSERT, DELETE ON dead_letter_part",
-			"SELECT, INSERT, UPDATE, DELETE ON waiting_message", "SELECT, INSERT, UPDATE, DELETE ON process_run", "SELECT, INSERT, UPDATE ON consumer"))
+			"SELECT, INSERT, UPDATE, DELETE ON waiting_message", "SELECT, INSERT, UPDATE, DELETE ON process_run", "SELECT, INSERT, UPDATE ON consumer",
+			"SELECT, INSERT, DELETE ON oncemill_history"))
 		_, err := middleware.NewGuard(consumer.st, middleware.Config{})
 		require.NoError(t, err)
 		for _, first := range []bool{true, false} {
@@ -67,7 +68,8 @@ func TestEachJobRunsOnItsOwnGrants(t *testing.T) {
 
 		admin.MustExec("UPDATE idempotent_record SET created_at = '2001-01-01'")
 		pruner := newRig(t, admin.User(meta, "SELECT, UPDATE, DELETE ON idempotent_record",
-			"SELECT ON dead_letter", "SELECT ON waiting_message", "INSERT ON idempotent_record_archive"))
+			"SELECT ON dead_letter", "SELECT ON waiting_message", "INSERT ON idempotent_record_archive",
+			"SELECT, DELETE ON oncemill_history", "INSERT, UPDATE ON oncemill_meta"))
 		pruned, err := pruner.st.Prune(t.Context(), store.Retention{Archive: true})
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, pruned)

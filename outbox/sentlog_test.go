@@ -61,6 +61,19 @@ func TestTheLogHasTheOwnKeyOfARowThatWasSetAside(t *testing.T) {
 	})
 }
 
+// Another program may leave any of these empty.
+func TestARowOfEmptyColumnsIsLogged(t *testing.T) {
+	eachRig(t, func(t *testing.T, r rig) {
+		for _, log := range []outbox.SentLog{{}, {OnlyIDs: true}} {
+			none := []byte{}
+			r.change("INSERT INTO outbox_message (topic, message_id, biz_id, biz_type, msg_key, metadata, payload) VALUES (?,?,?,?,?,?,?)",
+				none, none, none, none, none, none, none)
+			r.send(log, keyed("beside it", "k"))
+		}
+		assert.Equal(t, 4, r.Count("outbox_sent"))
+	}, testdb.SQLite, testdb.Postgres)
+}
+
 func TestATopicOrIDTooLongToIndexStopsNothing(t *testing.T) {
 	eachRig(t, func(t *testing.T, r rig) {
 		var long []byte // and too varied to compress

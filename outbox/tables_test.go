@@ -143,7 +143,8 @@ func TestServerWideSettings(t *testing.T) {
 	})
 
 	t.Run("semi-synchronous replication", func(t *testing.T) {
-		user := admin.User("SELECT ON oncemill_meta", "SELECT, UPDATE, DELETE ON outbox_message")
+		user := admin.User("SELECT ON oncemill_meta", "SELECT, UPDATE, DELETE ON outbox_message",
+			"SELECT, INSERT, DELETE ON outbox_sent", "SELECT, INSERT, UPDATE ON outbox_sent_total", "SELECT, INSERT ON outbox_route")
 		require.NoError(t, startErr(t, user))
 		admin.MustExec("SET GLOBAL rpl_semi_sync_master_enabled = ON")
 		require.ErrorContains(t, startErr(t, user), "needs INSERT, UPDATE on oncemill_meta")

@@ -12,11 +12,12 @@ import (
 //
 // Only another program can have inserted a topic or an id of over 1,024 bytes. It is cut,
 // because PostgreSQL could not index it, and the relay would send its batch for ever.
+// On SQLite, a part of an empty value is NULL.
 // The 200 bytes are for the row's other columns and its index entries.
 const logRows = `
 	INSERT INTO {{.Sent}} (topic, message_id, biz_id, biz_type, msg_key, metadata, payload, content, size_bytes, broker, written_at, sent_at, parent)
-	SELECT substr(topic, 1, 1024), message_id, substr(biz_id, 1, 1024), biz_type, ORDERING_KEY, metadata,
-	       {{if $whole}} payload {{else}} substr(topic, 1, 0) {{end}}, {{$content}},
+	SELECT COALESCE(substr(topic, 1, 1024), topic), message_id, COALESCE(substr(biz_id, 1, 1024), biz_id), biz_type, ORDERING_KEY, metadata,
+	       {{if $whole}} payload {{else}} COALESCE(substr(topic, 1, 0), topic) {{end}}, {{$content}},
 	       200 + length(message_id) + 2 * length(biz_id) + length(msg_key) + length(metadata) {{if $whole}} + length(payload) {{end}},
 	       ?, {{millis "created_at"}}, {{millis now}}, parent
 	FROM {{table}}{{useIndex ""}} WHERE id IN (...) AND lease_token = ? ORDER BY id`

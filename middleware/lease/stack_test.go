@@ -292,7 +292,7 @@ func TestRefusals(t *testing.T) {
 func assertBillingPaysWithoutLeaseRights(t *testing.T, w world) {
 	t.Helper()
 	w.DB = w.User("SELECT ON oncemill_meta", "ALL ON dead_letter", "ALL ON waiting_message", "ALL ON process_run", "ALL ON consumer",
-		"ALL ON dead_letter_part")
+		"ALL ON dead_letter_part", "ALL ON oncemill_history")
 	p := w.process(lease.Config{Consumers: map[string]string{"charge": "billing"}}).serve(w.provider.charge, nil)
 	w.publish(payment("A"))
 	testdb.Await(t, "the payment is tried", func() bool {
