@@ -58,8 +58,9 @@ type statements struct {
 	heartbeat string
 	// now is the database's clock, comparable with expires_at.
 	now string
-	// leaseEnd is a new expires_at, and takes the lease in microseconds.
-	leaseEnd string
+	// extendLeases is a format that takes a condition on members, and then the lease in microseconds.
+	// It fails at once if one of their rows is locked.
+	extendLeases string
 	// selectBriefly begins a SELECT that must not go on holding its tables once its caller has given up.
 	selectBriefly string
 	// createdAt is a message's created_at in microseconds, whatever the session's time zone.

@@ -3,6 +3,7 @@ package sql
 import (
 	"context"
 	stdsql "database/sql"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -77,11 +78,8 @@ func (c *conn) extendLeases(ctx context.Context, members []*idleMember) error {
 	where := anyOf(`topic = ? AND group_name = ? AND member_id = ?`, len(members))
 	// An UPDATE that waited for one member's row would hold the rows of the others. On
 	// MySQL it would go on doing so after its timeout, and keep them from their own heartbeats.
-	if _, err := c.db.ExecContext(ctx, d.bind(`SELECT 1 FROM oncemill_group_member WHERE `+where+` FOR UPDATE NOWAIT`), keys...); err != nil {
-		return err
-	}
-	_, err := c.db.ExecContext(ctx, d.bind(`UPDATE oncemill_group_member SET expires_at = `+d.statements().leaseEnd+` WHERE `+where),
-		append([]any{c.cfg.lease.Microseconds()}, keys...)...)
+	// So the statement never waits. A check before it would leave a moment for a lock to come.
+	_, err := c.db.ExecContext(ctx, d.bind(fmt.Sprintf(d.statements().extendLeases, where)), append(keys, c.cfg.lease.Microseconds())...)
 	return err
 }
 

@@ -48,7 +48,7 @@ func (conn countedConn) Write(p []byte) (int, error) {
 		c.outlinePolls++
 	case has(") AS v"):
 		c.rowPolls++
-	case has("UPDATE oncemill_group_member"):
+	case has("FOR UPDATE NOWAIT"):
 		c.renewals++
 	case has("payload, metadata FROM"), has("UNION ALL"), has("INSERT INTO oncemill_group_member"), has("last_read"):
 		c.rowPolls, c.outlinePolls, c.renewals = 0, 0, 0

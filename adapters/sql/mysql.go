@@ -39,8 +39,11 @@ func (*mySQL) statements() *statements {
 			INSERT INTO oncemill_group_member (topic, group_name, member_id, expires_at)
 			VALUES (?, ?, ?, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND)
 			ON DUPLICATE KEY UPDATE expires_at = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND`,
-		now:      `UTC_TIMESTAMP(6)`,
-		leaseEnd: `UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND`,
+		now: `UTC_TIMESTAMP(6)`,
+		// DISTINCT keeps the optimizer from merging the subquery, so that takes its locks first.
+		extendLeases: `UPDATE (SELECT DISTINCT topic, group_name, member_id FROM oncemill_group_member FORCE INDEX (PRIMARY) WHERE %s FOR UPDATE NOWAIT) free
+			STRAIGHT_JOIN oncemill_group_member m FORCE INDEX (PRIMARY) USING (topic, group_name, member_id)
+			SET m.expires_at = UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND`,
 		// MySQL does not notice that a waiting client has gone. MariaDB does, within a second.
 		selectBriefly: `SELECT /*+ MAX_EXECUTION_TIME(500) */`,
 		createdAt:     createdAt,

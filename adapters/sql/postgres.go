@@ -46,8 +46,9 @@ func (postgres) statements() *statements {
 			INSERT INTO oncemill_group_member (topic, group_name, member_id, expires_at)
 			VALUES (?, ?, ?, now() + ?::bigint * interval '1 microsecond')
 			ON CONFLICT (topic, group_name, member_id) DO UPDATE SET expires_at = now() + ?::bigint * interval '1 microsecond'`,
-		now:      `now()`,
-		leaseEnd: `now() + ?::bigint * interval '1 microsecond'`,
+		now: `now()`,
+		extendLeases: `WITH free AS (SELECT topic, group_name, member_id FROM oncemill_group_member WHERE %s FOR UPDATE NOWAIT)
+			UPDATE oncemill_group_member SET expires_at = now() + ?::bigint * interval '1 microsecond' WHERE (topic, group_name, member_id) IN (SELECT * FROM free)`,
 		// pgx cancels a statement that it gives up.
 		selectBriefly: `SELECT`,
 		createdAt:     `(extract(epoch FROM created_at) * 1000000)::bigint`,
