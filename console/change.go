@@ -100,9 +100,8 @@ func (a *action) post(c *Console, w http.ResponseWriter, r *http.Request, query 
 	if query.Has("counted") {
 		limit = maxConfirmationBytes
 	}
-	r.Body = http.MaxBytesReader(w, r.Body, limit)
-	if err := r.ParseForm(); err != nil {
-		return badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", limit, err))
+	if err := parseForm(w, r, limit); err != nil {
+		return err
 	}
 	s, err := a.scope(query)
 	if err != nil {

@@ -21,9 +21,8 @@ func (c *Console) resume(w http.ResponseWriter, r *http.Request, query url.Value
 
 // setPaused asks for no confirmation, since one press undoes it. It redirects, so that a reload repeats nothing.
 func (c *Console) setPaused(w http.ResponseWriter, r *http.Request, query url.Values, paused bool) error {
-	r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
-	if err := r.ParseForm(); err != nil {
-		return badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", maxRequestBytes, err))
+	if err := parseForm(w, r, maxRequestBytes); err != nil {
+		return err
 	}
 	name := typed(r.PostForm.Get("consumer"))
 	err := c.query(r.Context(), func(ctx context.Context) error {

@@ -107,6 +107,15 @@ func rootOf(r *http.Request) string {
 	return strings.Repeat("../", strings.Count(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/"))
 }
 
+// parseForm fills r.PostForm from a body of at most limit bytes.
+func parseForm(w http.ResponseWriter, r *http.Request, limit int64) error {
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	if err := r.ParseForm(); err != nil {
+		return badRequest(fmt.Errorf("the form is malformed, or over %d bytes: %w", limit, err))
+	}
+	return nil
+}
+
 // redirect keeps the address relative, which [http.Redirect] does not.
 func redirect(w http.ResponseWriter, to string) {
 	w.Header().Set("Location", to)

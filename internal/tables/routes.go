@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/oncemill/oncemill"
 	"github.com/oncemill/oncemill/internal/database"
 	"github.com/oncemill/oncemill/internal/database/dbconn"
 )
@@ -57,10 +58,6 @@ func (t *Routes) All(ctx context.Context) ([]Route, error) {
 	return t.read(ctx, withList(t.sql.read, "1 = 1", 1))
 }
 
-// maxRoutedTopicBytes is the longest topic that can have a row. Only another program can
-// insert a message for a longer one.
-const maxRoutedTopicBytes = 255
-
 // topicsPerStatement keeps a statement inside every dialect's limits.
 const topicsPerStatement = 500
 
@@ -84,7 +81,8 @@ func (t *Routes) InForce(ctx context.Context, topics []string, first func(topic 
 func (t *Routes) add(ctx context.Context, topics []string, first func(topic string) string) (unstored []Route, err error) {
 	var args []any
 	for _, topic := range topics {
-		if len(topic) > maxRoutedTopicBytes {
+		// A longer topic cannot have a row. Only another program can insert a message for one.
+		if len(topic) > oncemill.MaxTopicBytes {
 			unstored = append(unstored, Route{Topic: topic, Broker: first(topic)})
 		} else {
 			args = append(args, []byte(topic), []byte(first(topic)), []byte{}, []byte{})
@@ -113,9 +111,7 @@ func (t *Routes) read(ctx context.Context, statement string, args ...any) (route
 		var switchedAt int64
 		var paused bool
 		err := scan(dbconn.Text(&r.Topic), dbconn.Text(&r.Broker), dbconn.Text(&r.Previous), &switchedAt, dbconn.Text(&r.MovingTo), &paused)
-		if switchedAt != 0 {
-			r.SwitchedAt = time.UnixMilli(switchedAt).UTC()
-		}
+		r.SwitchedAt = timeOrNever(switchedAt)
 		if !paused {
 			r.MovingTo = ""
 		}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/oncemill/oncemill/adapters"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/ops/reconcile"
 )
@@ -110,12 +109,7 @@ func (d *drain) look(ctx context.Context, sending bool) ([]Group, error) {
 }
 
 // groupOf falls back on the consumer's name, since a foreign subscriber does not tell its group.
-func groupOf(c reconcile.Consumer) string {
-	if c.Group == "" {
-		return c.Name
-	}
-	return c.Group
-}
+func groupOf(c reconcile.Consumer) string { return cmp.Or(c.Group, c.Name) }
 
 func judge(b adapters.Backlog, report reconcile.Report) Group {
 	g := Group{Name: b.Group, Backlog: b.Messages, Exact: b.Exact, Running: b.Running, State: NotDrained}
@@ -143,7 +137,6 @@ func judge(b adapters.Backlog, report reconcile.Report) Group {
 
 // askRecords returns an empty report if the topic has no registered consumer.
 func (d *drain) askRecords(ctx context.Context, sending bool) (reconcile.Report, error) {
-	// A message that is on its way is no finding, so the result is not stored.
 	if d.Since > 0 && d.from.IsZero() {
 		now, err := d.Producer.Now(ctx)
 		if err != nil {
@@ -151,7 +144,8 @@ func (d *drain) askRecords(ctx context.Context, sending bool) (reconcile.Report,
 		}
 		d.from = cmp.Or(d.to, now).Add(-d.Since)
 	}
-	report, err := reconcile.Run(ctx, d.Producer, append([]*engine.Engine{d.Producer}, d.Consumers...),
+	// A message that is on its way is no finding, so the result is not stored.
+	report, err := reconcile.Run(ctx, d.Producer, d.databases(),
 		reconcile.Request{Topic: d.topic, From: d.from, To: d.to, Unstored: true})
 	if errors.Is(err, reconcile.ErrNoConsumer) {
 		return reconcile.Report{}, nil

@@ -38,6 +38,11 @@ type Site struct {
 // ErrUnknown is in the error for a topic or a broker that is not known.
 var ErrUnknown = errors.New("not known")
 
+// databases lists those in which a consumer may be registered.
+func (s Site) databases() []*engine.Engine {
+	return append([]*engine.Engine{s.Producer}, s.Consumers...)
+}
+
 func (s Site) broker(name string) (*adapters.Broker, error) {
 	if b := s.Brokers[name]; b != nil {
 		return b, nil

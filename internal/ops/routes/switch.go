@@ -13,7 +13,6 @@ import (
 	"github.com/oncemill/oncemill/adapters"
 	"github.com/oncemill/oncemill/internal/backoff"
 	"github.com/oncemill/oncemill/internal/database/schema"
-	"github.com/oncemill/oncemill/internal/engine"
 	"github.com/oncemill/oncemill/internal/ops/display"
 	"github.com/oncemill/oncemill/internal/tables"
 	"github.com/oncemill/oncemill/outbox"
@@ -117,7 +116,7 @@ func (p *Plan) lookAtOld(ctx context.Context) (err error) {
 }
 
 func (m Move) registeredGroups(ctx context.Context) (groups []Group, _ error) {
-	for _, db := range append([]*engine.Engine{m.Producer}, m.Consumers...) {
+	for _, db := range m.databases() {
 		consumers, err := db.Tables().Consumers.All(ctx, nil)
 		if err != nil {
 			return nil, err
