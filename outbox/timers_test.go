@@ -151,7 +151,7 @@ func TestOnlyATimerThatWasNeverLeasedIsWaiting(t *testing.T) {
 				return errors.Join(lease().Postpone(ctx, ids, -time.Second, 0, errors.New("")), table.Hold(ctx, ids))
 			}},
 			"parked":  {false, park},
-			"retried": {false, func() error { return errors.Join(park(), table.Retry(ctx, ids[0])) }},
+			"retried": {false, func() error { return errors.Join(park(), r.box.Retry(ctx, ids[0])) }},
 			"run out, held by the first release": {false, func() error {
 				lease()
 				r.MustExec("UPDATE outbox_message SET state = 1, lease_token = 0 WHERE id = ?", ids[0])

@@ -176,7 +176,7 @@ func (t *Consumers) NamedOrInTopic(ctx context.Context, name, topic string) ([]C
 // NamedOrInMerge returns the rows of at least one name, and those of all unfinished
 // merges. A nil q reads through the pool.
 func (t *Consumers) NamedOrInMerge(ctx context.Context, q dbconn.Querier, names ...string) ([]Consumer, error) {
-	args := appendNames([]any{[]byte(ConsumerMerging), []byte(ConsumerMoving)}, names)
+	args := appendAsBytes([]any{[]byte(ConsumerMerging), []byte(ConsumerMoving)}, names)
 	return t.read(ctx, q, withList("state IN (?, ?) OR name IN (...)", "?", len(names)), args...)
 }
 
@@ -215,13 +215,6 @@ func millisOrNever(t time.Time) int64 {
 		return 0
 	}
 	return t.UnixMilli()
-}
-
-func appendNames(args []any, names []string) []any {
-	for _, name := range names {
-		args = append(args, []byte(name))
-	}
-	return args
 }
 
 func (c Consumer) description() []any {
@@ -280,7 +273,7 @@ func (t *Consumers) updateNamed(ctx context.Context, statement string, names []s
 	if len(names) == 0 {
 		return nil
 	}
-	_, err := t.db.Write(ctx, withList(statement, "?", len(names)), appendNames(args, names)...)
+	_, err := t.db.Write(ctx, withList(statement, "?", len(names)), appendAsBytes(args, names)...)
 	return err
 }
 

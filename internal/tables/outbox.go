@@ -237,12 +237,7 @@ func ParkedRow(k *Kept) OutboxRow {
 }
 
 // Retry makes a parked row ready, with all its attempts, or returns [ErrNotFound].
-func (t *Outbox) Retry(ctx context.Context, id int64) error {
-	return found(t.changeRows(ctx, t.rowSQL.retry, []int64{id}))
-}
-
-// RetryIn is [Outbox.Retry] in a transaction.
-func (t *Outbox) RetryIn(ctx context.Context, tx dbconn.Execer, id int64) error {
+func (t *Outbox) Retry(ctx context.Context, tx dbconn.Execer, id int64) error {
 	return found(t.db.Exec(ctx, tx, withSortedIDs(t.rowSQL.retry, []int64{id})))
 }
 

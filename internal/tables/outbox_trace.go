@@ -61,7 +61,7 @@ const OutboxWindow = 100_000
 // rows, and reports that as partial. Of the older ones it still finds those that an index
 // reaches: timers, parked rows, and rows whose ordering key is their id, as by default.
 func (t *Outbox) Trace(ctx context.Context, bizIDs []string, limit int, quick bool) (rows []OutboxTrace, partial bool, err error) {
-	ids := appendNames(nil, bizIDs)
+	ids := appendAsBytes(nil, bizIDs)
 	read := func(condition string, args ...any) {
 		if err != nil {
 			return

@@ -86,7 +86,7 @@ func (s *RecordSearch) findIn(ctx context.Context, shard *recordSQL, ids []strin
 	}
 	if len(prefixes) > MaxPrefixes {
 		if !s.quick {
-			return s.records.read(ctx, withList(shard.byID, "?", len(ids)), append(appendNames(nil, ids), limit)...)
+			return s.records.read(ctx, withList(shard.byID, "?", len(ids)), append(appendAsBytes(nil, ids), limit)...)
 		}
 		s.Partial, prefixes = true, slices.Clip(prefixes)
 		for _, key := range likely {
@@ -97,7 +97,7 @@ func (s *RecordSearch) findIn(ctx context.Context, shard *recordSQL, ids []strin
 	}
 	statement := withList(shard.byPrefixAndID, "?", len(ids))
 	for _, p := range prefixes {
-		found, err := s.records.read(ctx, statement, append(appendNames([]any{[]byte(p.consumer), []byte(p.bizType)}, ids), limit)...)
+		found, err := s.records.read(ctx, statement, append(appendAsBytes([]any{[]byte(p.consumer), []byte(p.bizType)}, ids), limit)...)
 		if err != nil {
 			return nil, err
 		}

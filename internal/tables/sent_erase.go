@@ -83,7 +83,7 @@ func (e Eraser) CountLive(ctx context.Context, ids []string, orderingKey string)
 	inOutbox, inWaiting := `msg_key = ?`, `letter_id = 0 AND key_hash = ?`
 	outboxArgs, waitingArgs := []any{[]byte(orderingKey)}, []any{KeyHash(orderingKey)}
 	if len(ids) > 0 {
-		inOutbox, outboxArgs = withList(`biz_id IN (...)`, "?", len(ids)), appendNames(nil, ids)
+		inOutbox, outboxArgs = withList(`biz_id IN (...)`, "?", len(ids)), appendAsBytes(nil, ids)
 		inWaiting, waitingArgs = `letter_id = 0 AND `+inOutbox, outboxArgs
 	}
 	if unsent, err = e.count(ctx, e.db.Layout().Outbox(), inOutbox, outboxArgs...); err != nil {

@@ -81,7 +81,7 @@ func (s *Set) IDsIn(ctx context.Context, table string, bizIDs []string) (present
 	err = s.db.Query(ctx, s.db.Pool(), func(scan dbconn.Scan) error {
 		present = append(present, "")
 		return scan(dbconn.Text(&present[len(present)-1]))
-	}, withList("SELECT DISTINCT biz_id FROM "+table+" WHERE biz_id IN (...)", "?", len(bizIDs)), appendNames(nil, bizIDs)...)
+	}, withList("SELECT DISTINCT biz_id FROM "+table+" WHERE biz_id IN (...)", "?", len(bizIDs)), appendAsBytes(nil, bizIDs)...)
 	return present, err
 }
 

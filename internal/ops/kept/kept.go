@@ -74,7 +74,7 @@ func (m Messages) noteAction(ctx context.Context, tx *engine.Tx, kind tables.His
 }
 
 func (m Messages) doOutbox(ctx context.Context, action Action, id int64) error {
-	kind, change := tables.HistoryReplayed, m.outbox.RetryIn
+	kind, change := tables.HistoryReplayed, m.outbox.Retry
 	if action == Discard {
 		kind, change = tables.HistoryDiscarded, m.outbox.Discard
 	} else if action != Replay {
