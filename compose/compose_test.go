@@ -65,14 +65,14 @@ func TestBrokersAdvertiseAPublishedAddress(t *testing.T) {
 }
 
 func TestVersionsMatchTheScripts(t *testing.T) {
-	const conda = `(?m)^VERSION=[a-z-]+=(.+)$`
+	const conda = `(?m)^VERSION=[a-z-]+=\D*([\d.]+)`
 	all := containers(t)
 	for name, source := range map[string]struct{ file, pattern string }{
 		"postgres":         {"postgres.sh", conda},
 		"mysql":            {"mysql.sh", conda},
 		"redis":            {"redis.sh", conda},
 		"rabbitmq":         {"rabbitmq.sh", conda},
-		"kafka":            {"kafka.pom.xml", `kafka_2\.13</artifactId>\s*<version>(.+)</`},
+		"kafka":            {"kafka.pom.xml", `<kafka.version>(.+)</`},
 		"rocketmq":         {"rocketmq.pom.xml", `<rocketmq.version>(.+)</`},
 		"rocketmq-namesrv": {"rocketmq.pom.xml", `<rocketmq.version>(.+)</`},
 	} {
@@ -105,7 +105,7 @@ func TestSettingsMatchTheScripts(t *testing.T) {
 		"rabbitmq": {variables("rabbitmq"), `listeners_.*`},
 		"kafka": {variables("kafka"), `log_dirs|controller_quorum_.*|(advertised_)?listeners|listener_.*|sasl_.*|ssl_.*|` +
 			`.*_threads|log_.*_(bytes|size)`},
-		"rocketmq": {read(t, "rocketmq-broker.conf"), `namesrvaddr|bindaddress|brokerip2|listenport|.*thread.*`},
+		"rocketmq": {read(t, "rocketmq-broker.conf"), `namesrvaddr|bindaddress|brokerip[12]|listenport|.*thread.*`},
 	} {
 		var script string
 		for _, block := range regexp.MustCompile(`(?s)<<CONF\n(.*?)\nCONF\n`).FindAllStringSubmatch(read(t, scripts+name+".sh"), -1) {
@@ -121,7 +121,7 @@ func TestDifferencesAreFound(t *testing.T) {
 		differences("a.b = 1\nchanged=1\nmissing=1\nport=1", "--A_B=1\nchanged=2\nextra=1\nport=2", "port"))
 }
 
-var settingLine = regexp.MustCompile(`(?m)^(?:--)?([A-Za-z][\w.-]*)(?: *= *| )(.+)$`)
+var settingLine = regexp.MustCompile(`(?m)^(?:--|loose-)?([A-Za-z][\w.-]*)(?: *= *| )(.+)$`)
 
 // settings reads name=value lines, and spells each server's names one way.
 func settings(text string) map[string]string {

@@ -47,6 +47,17 @@ family() {
 	for child in $(cat /proc/"$1"/task/*/children 2>/dev/null); do family "$child"; done
 }
 
+# signal_all SIGNAL signals the server's processes and their descendants.
+signal_all() {
+	local file id
+	for file in "$DIR"/*.proc; do
+		alive "$(cat "$file" 2>/dev/null)" || continue
+		# The parent first: once it is stopped, it forks no more.
+		kill "-$1" "$(cut -d' ' -f1 "$file")"
+		while read -r id _; do kill "-$1" "$id" 2>/dev/null || true; done < <(family "$(cut -d' ' -f1 "$file")")
+	done
+}
+
 # await_exit SECONDS IDENTITY...
 await_exit() {
 	local deadline=$((SECONDS + $1)) id

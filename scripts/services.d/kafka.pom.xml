@@ -7,11 +7,15 @@
   <version>1</version>
   <packaging>pom</packaging>
 
+  <properties>
+    <kafka.version>4.1.1</kafka.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.1.1</version>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

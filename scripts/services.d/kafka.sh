@@ -12,8 +12,6 @@ SASL_USER=oncemill
 SASL_PASSWORD=oncemill-secret
 # Clients tell clusters apart by this id, so each instance has its own.
 CLUSTER_ID=oncemill0test0cluster$INSTANCE
-# shellcheck source=scripts/services.d/kafka-cluster.bash
-. "$SCRIPTS/services.d/kafka-cluster.bash"
 
 # The quick compiler and the serial collector leave a small machine's cores to the tests.
 JAVA=(java -Xms128m -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData
@@ -24,7 +22,7 @@ svc_install() {
 	command -v mvn >/dev/null || die "kafka needs Maven and Java 17 or later"
 	# One at a time: Maven's local repository has no lock of its own.
 	flock "$SERVICES_HOME/programs/maven.lock" \
-		mvn --batch-mode --quiet -f "$POM" dependency:copy-dependencies -DoutputDirectory="$PREFIX/lib" >"$PREFIX.log" 2>&1 || {
+		mvn --batch-mode --quiet -f "$POM" ${WANTED:+"-Dkafka.version=$WANTED"} dependency:copy-dependencies -DoutputDirectory="$PREFIX/lib" >"$PREFIX.log" 2>&1 || {
 		tail -n 30 "$PREFIX.log" >&2
 		die "Maven could not resolve $POM"
 	}
@@ -112,25 +110,16 @@ svc_start() {
 	write_config
 	format_storage
 	spawn kafka "${JAVA[@]}" kafka.Kafka "$DIR/server.properties"
-	start_more_nodes
 }
 
 # A node opens its client ports only after the controller has let it serve.
-svc_ready() { port_open "$PORT" && port_open "$SASL_PORT" && port_open "$SASL_TLS_PORT" && port_open "$MTLS_PORT" && more_nodes_ready; }
+svc_ready() { port_open "$PORT" && port_open "$SASL_PORT" && port_open "$SASL_TLS_PORT" && port_open "$MTLS_PORT"; }
 
 svc_url() { echo "kafka://127.0.0.1:$PORT"; }
 
 svc_ctl() {
-	case ${1:-} in
-	security) print_security ;;
-	freeze) signal_node STOP "${2:-}" ;;
-	thaw) signal_node CONT "${2:-}" ;;
-	*) die "kafka's ctl commands are: security, freeze NODE, thaw NODE" ;;
-	esac
-}
-
-# What a client needs for the other listeners.
-print_security() {
+	[[ ${1:-} == security ]] || die "kafka's one ctl command is: security"
+	# What a client needs for the other listeners.
 	cat <<INFO
 sasl=127.0.0.1:$SASL_PORT
 sasl_tls=127.0.0.1:$SASL_TLS_PORT

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-VERSION=mysql-server=8.4
+VERSION=mysql-server=${WANTED:-8.4}
 PORT=$((PORT_BASE + 20))
 
 AS_OWNER=()
@@ -32,7 +32,7 @@ svc_start() {
 [mysqld]
 datadir = "$DIR/data"
 tmpdir = "$DIR/tmp"
-bind-address = 127.0.0.1
+bind-address = $HOST
 port = $PORT
 socket = mysql.sock
 mysqlx = OFF
@@ -40,7 +40,7 @@ skip-name-resolve
 max-connections = 500
 max-connect-errors = 1000000
 innodb-buffer-pool-size = 512M
-innodb-redo-log-capacity = 256M
+loose-innodb-redo-log-capacity = 256M
 innodb-flush-log-at-trx-commit = 1
 sync-binlog = 1
 binlog-expire-logs-seconds = 3600
@@ -51,8 +51,8 @@ CONF
 
 svc_ready() { svc_ctl --connect-timeout=5 -e 'SELECT 1'; }
 
-svc_url() { echo "mysql://oncemill:oncemill@127.0.0.1:$PORT/oncemill"; }
+svc_url() { echo "mysql://oncemill:oncemill@$HOST:$PORT/oncemill"; }
 
 svc_ctl() {
-	MYSQL_PWD=oncemill "$PREFIX/bin/mysql" --no-defaults --host=127.0.0.1 --port="$PORT" --user=oncemill --database=oncemill "$@"
+	MYSQL_PWD=oncemill "$PREFIX/bin/mysql" --no-defaults --host="$HOST" --port="$PORT" --user=oncemill --database=oncemill "$@"
 }

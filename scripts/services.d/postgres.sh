@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-VERSION=postgresql=18
+VERSION=postgresql=${WANTED:-18}
 PORT=$((PORT_BASE + 10))
 # TERM would wait for every client to leave.
 STOP_SIGNAL=INT
@@ -41,7 +41,7 @@ svc_start() {
 	# The pid in there may be another program's by now, which would block the start.
 	rm -f "$DIR/data/postmaster.pid"
 	cat >"$DIR/data/postgresql.conf" <<CONF
-listen_addresses = '127.0.0.1'
+listen_addresses = '$HOST'
 port = $PORT
 unix_socket_directories = ''
 dynamic_shared_memory_type = mmap
@@ -58,6 +58,6 @@ CONF
 
 svc_ready() { PGCONNECT_TIMEOUT=5 svc_ctl -c 'SELECT 1'; }
 
-svc_url() { echo "postgres://oncemill:oncemill@127.0.0.1:$PORT/oncemill?sslmode=disable"; }
+svc_url() { echo "postgres://oncemill:oncemill@$HOST:$PORT/oncemill?sslmode=disable"; }
 
 svc_ctl() { "$PREFIX/bin/psql" --no-psqlrc --dbname="$(svc_url)" "$@"; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-VERSION=rabbitmq-server=4.2
+VERSION=rabbitmq-server=${WANTED:-4.2}
 PORT=$((PORT_BASE + 40))
 DIST_PORT=$((PORT + 1))
 EPMD_PORT=$((PORT + 2))
@@ -11,7 +11,7 @@ svc_install() { conda_install "$VERSION"; }
 erlang_env() {
 	export PATH=$PREFIX/bin:$PATH HOME=$DIR LC_ALL=C.UTF-8
 	export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$EPMD_PORT ERL_CRASH_DUMP_SECONDS=0
-	export RABBITMQ_NODENAME=oncemill@localhost RABBITMQ_DIST_PORT=$DIST_PORT
+	export RABBITMQ_NODENAME=oncemill${NODE:-}@localhost RABBITMQ_DIST_PORT=$DIST_PORT
 	export RABBITMQ_CONF_ENV_FILE=$DIR/rabbitmq-env.conf RABBITMQ_CONFIG_FILE=$DIR/rabbitmq.conf
 	export RABBITMQ_ENABLED_PLUGINS_FILE=$DIR/enabled_plugins
 	export RABBITMQ_MNESIA_BASE=$DIR/data RABBITMQ_LOG_BASE=$DIR RABBITMQ_LOGS=-
@@ -23,16 +23,22 @@ erlang_env() {
 
 svc_start() {
 	require_free "$PORT" "$DIST_PORT" "$EPMD_PORT"
+	start_port_mapper
+	start_broker
+}
+
+start_port_mapper() { ERL_EPMD_ADDRESS=127.0.0.1 spawn epmd "$PREFIX/bin/epmd" -port "$EPMD_PORT"; }
+
+start_broker() {
 	erlang_env
 	echo '[].' >"$DIR/enabled_plugins"
 	cat >"$DIR/rabbitmq.conf" <<CONF
-listeners.tcp.default = 127.0.0.1:$PORT
+listeners.tcp.default = $HOST:$PORT
 default_user = oncemill
 default_pass = oncemill
 $EXTRA_CONFIG
 CONF
 	: >"$DIR/rabbitmq.log"
-	spawn epmd "$PREFIX/bin/epmd" -port "$EPMD_PORT"
 	# With input allowed, the launcher becomes the Erlang VM instead of forking it.
 	RABBITMQ_ALLOW_INPUT=1 spawn rabbitmq "$PREFIX/lib/rabbitmq/sbin/rabbitmq-server" -noinput
 }

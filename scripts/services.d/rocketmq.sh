@@ -3,6 +3,8 @@ POM=$SCRIPTS/services.d/rocketmq.pom.xml
 LAUNCHER=$SCRIPTS/services.d/rocketmq.java
 VERSION="$(sed -n 's|.*<rocketmq.version>\(.*\)<.*|\1|p' "$POM") $(cat "$POM" "$LAUNCHER" | cksum)"
 PORT=$((PORT_BASE + 60))
+# Lines for the name server, and flags for Java.
+NAMESRV_CONFIG='' JAVA_FLAGS=()
 # The broker also opens BROKER_PORT - 2, and BROKER_PORT + 1 for replication.
 BROKER_PORT=$((PORT + 4))
 
@@ -18,25 +20,24 @@ svc_install() {
 		die "Maven could not fetch RocketMQ"
 	}
 	javac -proc:none -cp "$PREFIX/lib/*" -d "$PREFIX" "$LAUNCHER"
-	mkdir -p "$PREFIX/META-INF/service"
-	echo "Launcher\$LoopbackHAService" >"$PREFIX/META-INF/service/org.apache.rocketmq.store.ha.HAService"
 }
 
 # EXTRA_CONFIG goes to the broker. Its tls.* lines are read too, by both servers.
 svc_start() {
 	require_free "$PORT" $((BROKER_PORT - 2)) "$BROKER_PORT" $((BROKER_PORT + 1))
 	cat >"$DIR/namesrv.conf" <<CONF
-bindAddress=127.0.0.1
+bindAddress=$HOST
 listenPort=$PORT
 serverSelectorThreads=1
 serverWorkerThreads=2
+$NAMESRV_CONFIG
 CONF
 	cat >"$DIR/broker.conf" <<CONF
 brokerName=broker-a
-namesrvAddr=127.0.0.1:$PORT
-bindAddress=127.0.0.1
-brokerIP1=127.0.0.1
-brokerIP2=127.0.0.1
+namesrvAddr=$HOST:$PORT
+bindAddress=$HOST
+brokerIP1=$HOST
+brokerIP2=$HOST
 listenPort=$BROKER_PORT
 flushDiskType=SYNC_FLUSH
 autoCreateTopicEnable=false
@@ -75,12 +76,12 @@ CONF
 	local tls_mode
 	tls_mode=$(sed -n 's/^tls.server.mode=//p' "$DIR/broker.conf")
 	# A client inside the broker that lacks a name server asks a public host for one.
-	NAMESRV_ADDR=127.0.0.1:$PORT spawn rocketmq java \
-		-Xms128m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData \
+	NAMESRV_ADDR=$HOST:$PORT spawn rocketmq java \
+		-Xms128m -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData "${JAVA_FLAGS[@]}" \
 		--add-opens=java.base/java.nio=ALL-UNNAMED --add-opens=java.base/java.lang=ALL-UNNAMED \
 		--add-opens=java.base/sun.nio.ch=ALL-UNNAMED --add-opens=java.base/jdk.internal.ref=ALL-UNNAMED \
 		-Djava.net.preferIPv4Stack=true -Dfile.encoding=UTF-8 "-Djava.io.tmpdir=$DIR" \
-		"-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" "-Drocketmq.namesrv.addr=127.0.0.1:$PORT" \
+		"-Drocketmq.home.dir=$DIR" "-Duser.home=$DIR" "-Drocketmq.namesrv.addr=$HOST:$PORT" \
 		"-Drmq.logback.configurationFile=$DIR/logback.xml" "-Dtls.config.file=$DIR/broker.conf" \
 		"-Dtls.server.mode=${tls_mode:-permissive}" -cp "$PREFIX:$PREFIX/lib/*" Launcher "$DIR/namesrv.conf" "$DIR/broker.conf"
 }

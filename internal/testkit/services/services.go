@@ -31,9 +31,12 @@ const (
 	RocketMQ Name = "rocketmq"
 )
 
+// Cluster is the name of the server's replicated form. Redis and MariaDB have none.
+func (n Name) Cluster() Name { return n + "-cluster" }
+
 // Variable is the environment variable that holds the shared server's URL.
 func (n Name) Variable() string {
-	return "ONCEMILL_TEST_" + strings.ToUpper(string(n)) + "_URL"
+	return "ONCEMILL_TEST_" + strings.ToUpper(strings.ReplaceAll(string(n), "-", "_")) + "_URL"
 }
 
 // Instances below firstInstance are left for people to number by hand.
