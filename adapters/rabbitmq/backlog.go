@@ -36,7 +36,7 @@ func (c *conn) Backlog(ctx context.Context, topic string) ([]driver.Backlog, err
 }
 
 func (c *conn) backlog(ctx context.Context, s *session, topic route) ([]driver.Backlog, error) {
-	names, err := topic.readRoster(ctx, s)
+	names, err := c.readRoster(ctx, s, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,11 @@ func (c *conn) backlog(ctx context.Context, s *session, topic route) ([]driver.B
 		} else if err != nil {
 			return nil, err
 		}
-		rescue, err := s.describeQueue(r.rescueQueue())
+		var rescue amqp091.Queue
+		err = c.askClassic(ctx, s, r.rescueQueue(), func() (err error) {
+			rescue, err = s.describeQueue(r.rescueQueue())
+			return err
+		})
 		if err != nil && !isMissingQueue(err) {
 			return nil, err
 		}

@@ -40,6 +40,8 @@ type session struct {
 	// alarm is why the broker has blocked the connection, or nil.
 	alarm    atomic.Pointer[string]
 	channels *channelPool
+	// classic has a semaphore for each queue that [conn.askClassic] has asked about.
+	classic sync.Map
 	// retire closes retired. The session then gets no new calls, and ends after those that it has.
 	retire  func()
 	retired chan struct{}

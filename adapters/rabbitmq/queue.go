@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -49,7 +50,7 @@ func (c *conn) declareQueue(s *session, r route) (route, error) {
 }
 
 // checkQueue is declareQueue for a subscriber that may create nothing.
-func (r route) checkQueue(s *session) (route, error) {
+func (c *conn) checkQueue(ctx context.Context, s *session, r route) (route, error) {
 	r = r.forServer(s)
 	err := s.findQueue(r.queue)
 	if err == nil {
@@ -65,7 +66,7 @@ func (r route) checkQueue(s *session) (route, error) {
 	if stream, _ := s.isStream(r.queue); stream {
 		return r, r.streamError()
 	}
-	if _, err := s.isStream(r.rescueQueue()); err == nil {
+	if c.findRescue(ctx, s, r) {
 		r = r.withRescue()
 	}
 	return r, nil

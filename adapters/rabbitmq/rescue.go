@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"errors"
 	"maps"
 
@@ -37,7 +38,24 @@ func (r route) withRescue() route {
 	return r
 }
 
-func (r route) declareRescue(s *session) error {
+func (c *conn) declareRescue(ctx context.Context, s *session, r route) error {
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	return c.askClassic(ctx, s, r.rescueQueue(), func() error { return r.buildRescue(s) })
+}
+
+// findRescue needs only the right to read. A queue that gives no answer exists.
+func (c *conn) findRescue(ctx context.Context, s *session, r route) bool {
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	err := c.askClassic(ctx, s, r.rescueQueue(), func() error {
+		_, err := s.isStream(r.rescueQueue())
+		return err
+	})
+	return err == nil || errors.Is(err, errClassicSilent)
+}
+
+func (r route) buildRescue(s *session) error {
 	name, kind := r.rescueQueue(), innerExchange(r.cfg.Exchange)
 	args := amqp091.Table{amqp091.QueueTypeArg: amqp091.QueueTypeClassic, amqp091.QueueOverflowArg: amqp091.QueueOverflowRejectPublish}
 	if isSingleActive(r.cfg.Queue.Arguments) {

@@ -23,17 +23,25 @@ import (
 // no more. The consumer is given the first message, and only a second one shows that it has one
 // to wait for. So a roster begins with an empty message.
 
-const (
-	// enrolTimeout bounds the delay that the roster can cause a subscriber, as during an alarm.
-	enrolTimeout = 3 * time.Second
-	rosterPoll   = 10 * time.Millisecond
-)
+const rosterPoll = 10 * time.Millisecond
 
 // roster is the name of the queue, and of the exchange that leads to it.
 func (r route) roster() string { return withSuffix(cmp.Or(r.exchange, r.topic), rosterSuffix) }
 
 // readRoster returns no names if there is no roster. A name may be repeated.
-func (r route) readRoster(ctx context.Context, s *session) (groups []string, err error) {
+func (c *conn) readRoster(ctx context.Context, s *session, r route) ([]string, error) {
+	var groups []string
+	err := c.askClassic(ctx, s, r.roster(), func() (err error) {
+		groups, err = r.takeRoster(ctx, s)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return groups, nil
+}
+
+func (r route) takeRoster(ctx context.Context, s *session) (groups []string, err error) {
 	for {
 		err = s.withChannel(func(ch *amqp091.Channel) error {
 			if err := ch.Qos(1, 0, false); err != nil {
@@ -77,10 +85,10 @@ func isMissingQueue(err error) bool {
 
 // enrol adds a group to its topic's roster, unless it is there.
 func (c *conn) enrol(ctx context.Context, s *session, r route) error {
-	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
+	ctx, cancel := briefly(ctx)
 	defer cancel()
 	return c.await(ctx, func() error {
-		groups, err := r.readRoster(ctx, s)
+		groups, err := c.readRoster(ctx, s, r)
 		if err != nil || slices.Contains(groups, r.group) {
 			return err
 		}
@@ -106,13 +114,6 @@ func (c *conn) enrol(ctx context.Context, s *session, r route) error {
 		}
 		return ch.send(ctx, r.roster(), "", entries)
 	}, nil)
-}
-
-// enrolOrWarn is for a group that has just been declared. It gets its messages either way.
-func (c *conn) enrolOrWarn(ctx context.Context, s *session, r route) {
-	if err := c.enrol(ctx, s, r); err != nil && ctx.Err() == nil {
-		c.settings.Logger.Warn("cannot add a RabbitMQ group to its topic's roster, so Backlog may not list it", "queue", r.queue, "roster", r.roster(), "error", err)
-	}
 }
 
 func (r route) declareRoster(s *session) error {

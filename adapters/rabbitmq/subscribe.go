@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill/internal/backoff"
@@ -115,9 +113,10 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 	var cons *consumer
 	err = c.await(ctx, func() error {
 		defer sub.attaching.Release(1)
-		r, err := sub.prepare(s, resuming)
-		if err == nil && c.settings.AutoCreate && !sub.isRescue() {
-			c.enrolOrWarn(ctx, s, r)
+		r, err := sub.prepare(ctx, s, resuming)
+		// Later, the rescue queue's own subscription and keepBound see to those queues.
+		if err == nil && c.settings.AutoCreate && !sub.isRescue() && !resuming {
+			c.declareClassic(ctx, s, r)
 		}
 		if err == nil {
 			cons, err = startConsumer(s, r, sub.queue, sub.win.Size())
@@ -136,18 +135,18 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 }
 
 // prepare declares or checks the queue, and returns the route with the settings that it has.
-func (sub *subscription) prepare(s *session, resuming bool) (route, error) {
+func (sub *subscription) prepare(ctx context.Context, s *session, resuming bool) (route, error) {
 	c, r := sub.conn, sub.route
 	switch {
 	case sub.isRescue() && resuming && c.settings.AutoCreate:
-		if err := r.declareRescue(s); !isRefusal(err) {
+		if err := c.declareRescue(ctx, s, r); !isRefusal(err) {
 			return r, err
 		}
 		return r, nil
 	case sub.isRescue():
 		return r, nil
 	case !c.settings.AutoCreate:
-		return r.checkQueue(s)
+		return c.checkQueue(ctx, s, r)
 	}
 	declared, err := c.declareGroup(s, r)
 	if !resuming || !isRefusal(err) || errors.Is(err, errUnfitQueue) {
@@ -155,28 +154,5 @@ func (sub *subscription) prepare(s *session, resuming bool) (route, error) {
 	}
 	// A changed exchange or a revoked right is no reason to leave the queue's messages waiting.
 	sub.log.Error("cannot declare the RabbitMQ topology", "error", err)
-	return r.checkQueue(s)
-}
-
-// keepBound restores a group's exchanges, bindings and place in the roster at every heartbeat,
-// until ctx ends. The broker tells a consumer nothing when they are deleted.
-func (sub *subscription) keepBound(ctx context.Context, cons *consumer) {
-	c, r, s := sub.conn, cons.route, cons.session
-	for failing := false; backoff.Sleep(ctx, c.heartbeat); {
-		err := c.await(ctx, func() error {
-			if r.exchange != "" && hasCode(s.findExchange(r.exchange), amqp091.NotFound) {
-				sub.log.Warn("the topic's RabbitMQ exchange was deleted", "exchange", r.exchange)
-			}
-			if !c.settings.AutoCreate {
-				return nil
-			}
-			err := r.rebind(s)
-			_ = c.enrol(ctx, s, r) // attach has warned, if it could not either
-			return err
-		}, nil)
-		if isRefusal(err) && !failing {
-			sub.log.Error("cannot declare the RabbitMQ topology", "error", err)
-		}
-		failing = isRefusal(err)
-	}
+	return c.checkQueue(ctx, s, r)
 }

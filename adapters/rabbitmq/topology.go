@@ -42,17 +42,20 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 			_, err := own.declareExchange(s)
 			return err
 		}
-		for _, r := range routes {
-			if _, err := c.declareGroup(s, r); err != nil {
+		for i, r := range routes {
+			declared, err := c.declareGroup(s, r)
+			if err != nil {
+				c.declareClassic(ctx, s, routes[:i]...)
 				return err
 			}
-			c.enrolOrWarn(ctx, s, r)
+			routes[i] = declared
 		}
+		c.declareClassic(ctx, s, routes...)
 		return nil
 	}, nil))
 }
 
-// declareGroup creates what a group lacks, and returns r with the settings that its queue has.
+// declareGroup creates a group's queue and bindings, and returns r with the settings that its queue has.
 func (c *conn) declareGroup(s *session, r route) (route, error) {
 	bound, err := r.declareExchange(s)
 	if err != nil {
@@ -66,12 +69,6 @@ func (c *conn) declareGroup(s *session, r route) (route, error) {
 		c.settings.Logger.Warn("cannot bind a RabbitMQ queue to its topic's groups exchange, so it would miss messages if the topic's exchange were deleted",
 			"queue", r.queue, "exchange", r.groupsExchange(), "error", err)
 		err = nil
-	}
-	if err == nil && r.hasRescue() {
-		// Without the rescue queue nothing is lost yet: the group's queue keeps what it cannot pass on.
-		if err := r.declareRescue(s); err != nil {
-			c.settings.Logger.Warn("cannot declare a RabbitMQ rescue queue", "queue", r.rescueQueue(), "error", err)
-		}
 	}
 	return r, err
 }
