@@ -134,6 +134,7 @@ func (s *subscription) sync(ctx context.Context) error {
 	}
 	before := s.view.Swap(now)
 	s.warnOfUnreadable(before.main, now.main)
+	s.leaveFormerMasters(before.main, now.main)
 	s.freeLocksOfDeparted(ctx, before, now)
 	share := slices.Concat(
 		allocate(now.main.Readable, now.members, s.member.ID),
@@ -208,7 +209,9 @@ func (s *subscription) survey(ctx context.Context) (*view, error) {
 		return nil, err
 	}
 
-	lists, err := remoting.AskAll(ctx, now.main.Addrs(), s.join)
+	joining, joined := s.untilMastersChange(ctx, now.main)
+	lists, err := remoting.AskAll(joining, now.main.Addrs(), s.join)
+	joined()
 	if len(lists) == 0 {
 		return nil, cmp.Or(err, errors.New("no broker of the topic has a master"))
 	}

@@ -101,6 +101,15 @@ func (c *Client) Close() {
 	c.readers.Wait()
 }
 
+// HangUp ends the connection to a server, and the requests that are under way on it.
+func (c *Client) HangUp(addr string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cn := c.conns[addr]; cn != nil {
+		cn.fail(fmt.Errorf("%w: the server has been replaced", ErrConnectionLost))
+	}
+}
+
 func (c *Client) connect(ctx context.Context, addr string) (*conn, error) {
 	c.mu.Lock()
 	cn, closed := c.conns[addr], c.closed

@@ -32,6 +32,7 @@ const (
 	reqSendBatch        = 320
 	reqTopicConfig      = 351
 	reqGroupConfig      = 352
+	reqEpochs           = 1007
 )
 
 // Response codes that stay inside this package.

@@ -66,7 +66,7 @@ func TestRouteOfNameServersThatDisagree(t *testing.T) {
 		{"brokerAddrs":{0:"10.0.0.9:10911"},"brokerName":"a"},{"brokerAddrs":{0:"10.0.0.4:10911"},"brokerName":"c"}],
 	"queueDatas":[
 		{"brokerName":"a","perm":4,"readQueueNums":1,"writeQueueNums":1},{"brokerName":"c","perm":6,"readQueueNums":1,"writeQueueNums":2}]}`
-	route, err := parseRoute("t", []byte(twoBrokers), []byte(other))
+	route, err := parseRoute("t", func(claimed []string) string { return claimed[0] }, []byte(twoBrokers), []byte(other))
 	require.NoError(t, err)
 	queue := func(broker string, id int) Queue { return Queue{Topic: "t", BrokerName: broker, QueueId: id} }
 	assert.Equal(t, Route{

@@ -3,6 +3,7 @@ package remoting
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,7 +58,7 @@ func FuzzParsers(f *testing.F) {
 		if msgs, err := decodeMessages(data); err == nil {
 			require.Equal(t, len(data) == 0, len(msgs) == 0)
 		}
-		if route, err := parseRoute("t", data); err == nil {
+		if route, err := parseRoute("t", slices.Min, data); err == nil {
 			require.NotContains(t, route.Addrs(), "")
 		}
 	})
@@ -71,7 +72,7 @@ const twoBrokers = `{"brokerDatas":[
 	{"brokerName":"a","perm":6,"readQueueNums":2,"writeQueueNums":1}]}`
 
 func TestRouteFollowsPermissionsAndMasters(t *testing.T) {
-	route, err := parseRoute("t", []byte(twoBrokers))
+	route, err := parseRoute("t", slices.Min, []byte(twoBrokers))
 	require.NoError(t, err)
 	queue := func(broker string, id int) Queue { return Queue{Topic: "t", BrokerName: broker, QueueId: id} }
 	assert.Equal(t, Route{

@@ -1,7 +1,6 @@
 package remoting
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -75,12 +74,12 @@ func (c *Client) Route(ctx context.Context, topic string) (Route, error) {
 	if err != nil {
 		return Route{}, err
 	}
-	return parseRoute(topic, answers...)
+	return parseRoute(topic, func(claimed []string) string { return c.chooseMaster(ctx, claimed) }, answers...)
 }
 
-func parseRoute(topic string, answers ...[]byte) (Route, error) {
+func parseRoute(topic string, chooseMaster func(claimed []string) string, answers ...[]byte) (Route, error) {
 	route := Route{Masters: map[string]string{}}
-	queues := map[string]queueData{}
+	queues, claimed := map[string]queueData{}, claims{}
 	for _, answer := range answers {
 		var data struct {
 			BrokerDatas []brokerData `json:"brokerDatas"`
@@ -90,9 +89,7 @@ func parseRoute(topic string, answers ...[]byte) (Route, error) {
 			return Route{}, err
 		}
 		for _, b := range data.BrokerDatas {
-			if b.master() != "" && route.Masters[b.BrokerName] == "" {
-				route.Masters[b.BrokerName] = b.master()
-			}
+			claimed.add(b)
 		}
 		for _, d := range data.QueueDatas {
 			if earlier, ok := queues[d.BrokerName]; ok {
@@ -100,6 +97,9 @@ func parseRoute(topic string, answers ...[]byte) (Route, error) {
 			}
 			queues[d.BrokerName] = d
 		}
+	}
+	for name, addrs := range claimed {
+		route.Masters[name] = chooseMaster(addrs)
 	}
 	for _, name := range slices.Sorted(maps.Keys(queues)) {
 		route.addQueues(topic, queues[name])
@@ -128,7 +128,7 @@ func (c *Client) Brokers(ctx context.Context) ([]Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	byName := map[string]Broker{}
+	claimed, clusters := claims{}, map[string]string{}
 	for _, answer := range answers {
 		var data struct {
 			BrokerAddrTable map[string]brokerData `json:"brokerAddrTable"`
@@ -136,13 +136,16 @@ func (c *Client) Brokers(ctx context.Context) ([]Broker, error) {
 		if err := unmarshal(answer, &data); err != nil {
 			return nil, err
 		}
-		for name, b := range data.BrokerAddrTable {
-			if _, known := byName[name]; !known && b.master() != "" {
-				byName[name] = Broker{Cluster: b.Cluster, Name: name, Addr: b.master()}
-			}
+		for _, b := range data.BrokerAddrTable {
+			claimed.add(b)
+			clusters[b.BrokerName] = b.Cluster
 		}
 	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b Broker) int { return cmp.Compare(a.Name, b.Name) }), nil
+	var brokers []Broker
+	for _, name := range slices.Sorted(maps.Keys(claimed)) {
+		brokers = append(brokers, Broker{Cluster: clusters[name], Name: name, Addr: c.chooseMaster(ctx, claimed[name])})
+	}
+	return brokers, nil
 }
 
 // askNameServers returns at least one answer, or an error. Name servers share
