@@ -77,9 +77,7 @@ func (cl *client) stayInOneCluster() {
 			return err
 		}
 		defer broker.Close()
-		request := sarama.NewMetadataRequest(sc.Version, nil)
-		request.Topics = []string{} // nil would mean all
-		res, err := broker.GetMetadata(request)
+		res, err := describeNodes(broker, sc)
 		if err != nil {
 			return err
 		}

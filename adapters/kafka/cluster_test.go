@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -21,22 +22,23 @@ import (
 	"github.com/oncemill/oncemill/internal/testkit/testenv"
 )
 
-// Replication as in a stock cluster, with few partitions. Nodes 2 and 3 can be frozen.
-const threeNodes = `nodes=3
-log.flush.interval.messages=9223372036854775807
-offsets.topic.replication.factor=3
-offsets.topic.num.partitions=3
-transaction.state.log.replication.factor=3
-transaction.state.log.num.partitions=3
+// A frozen node is soon replaced, and leaders stay where they are put.
+const threeNodes = `broker.heartbeat.interval.ms=1000
+broker.session.timeout.ms=5000
+transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+auto.leader.rebalance.enable=false
+unclean.leader.election.interval.ms=1000
 `
 
 // These share one cluster and one freeze, because three JVMs are slow to start.
 func TestOnThreeNodes(t *testing.T) {
 	t.Parallel()
-	server := testenv.Reserve(t, testenv.Kafka)
+	server := testenv.Reserve(t, testenv.Kafka.Cluster())
 	server.Configure(threeNodes)
 	server.Start()
-	target := targetAt(server.URL())
+	// Only the first node, which is never frozen: the tests' own clients would wait for one that is.
+	first, _, _ := strings.Cut(server.URL(), ",")
+	target := targetAt(first)
 	// Without a timeout to end it, a wait on the frozen node outlasts the test's patience.
 	target.Driver = kafka.Driver(noReadTimeout)
 
@@ -96,6 +98,29 @@ func TestOnThreeNodes(t *testing.T) {
 			server.Ctl("thaw", "3")
 		})
 	})
+	server.Start()
+	t.Run("GroupsLeaveANodeThatIsCutOff", func(t *testing.T) { testCutOff(t, server) })
+}
+
+// The node goes on answering fetches and heartbeats, and says that it still leads.
+func testCutOff(t *testing.T, server *testenv.Server) {
+	target := targetAt(server.URL())
+	target.Driver = kafka.Driver()
+	group, log := testenv.Name("group"), &adaptertest.Log{}
+	coordinator, err := admin(t, target).Coordinator(group)
+	require.NoError(t, err)
+	node := coordinator.ID()
+	topic := placedTopic(t, target, nil, []int32{node, node%3 + 1, (node+1)%3 + 1})
+	broker := target.Open(t, log.Attach)
+	messages := adaptertest.Subscribe(t, broker, topic, group)
+	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("before", "k"))
+	adaptertest.Receive(t, messages)
+	awaitCommitted(t, target, topic, group, 1)
+
+	server.Ctl("cut-off", strconv.Itoa(int(node)))
+	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("after", "k"))
+	assert.Equal(t, "after", adaptertest.Receive(t, messages).UUID)
+	log.Await(t, "no longer in its cluster", "node="+coordinator.Addr())
 }
 
 var noReadTimeout = kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.ReadTimeout = time.Hour })
@@ -184,7 +209,7 @@ func (g *liveGroups) deliver(t *testing.T, prefix string) {
 func (g *liveGroups) resume(t *testing.T) {
 	g.deliver(t, "after")
 	for _, log := range g.logs {
-		log.Await(t, "does not answer", "node=127.0.0.1:")
+		log.Await(t, "does not answer", "node=127.0.2.3:")
 	}
 }
 

@@ -62,8 +62,7 @@ func newConfig(s driver.Settings, opts []Option) (*config, error) {
 	}
 	// An edit may have moved the limit that Publish checks.
 	c.maxMessageBytes = c.sarama().Producer.MaxMessageBytes
-	c.nodes = newNodeWatch(c.Logger)
-	c.nodes.sawNodes(len(c.addrs))
+	c.nodes = newNodeWatch(c)
 	return c, nil
 }
 

@@ -87,9 +87,7 @@ func (k *checker) ask(ctx context.Context, addr string) error {
 		return err
 	}
 	defer node.Close()
-	request := sarama.NewMetadataRequest(sc.Version, nil)
-	request.Topics = []string{} // nil would mean all
-	res, err := node.GetMetadata(request)
+	res, err := describeNodes(node, sc)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return ctx.Err() // err only says that we closed the socket

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +34,8 @@ const (
 // until it answers again. sarama copes well with a node that is plainly down.
 type nodeWatch struct {
 	log *slog.Logger
+	// sarama makes a configuration for the [rollCall].
+	sarama func() *sarama.Config
 	// several is set once the cluster is known to have more than one node. With
 	// nowhere else to go, it is better to keep waiting.
 	several atomic.Bool
@@ -42,6 +46,10 @@ type nodeWatch struct {
 
 	mu    sync.Mutex
 	nodes map[string]*node
+	// listed has every address that the cluster has given for a node, and dropped an
+	// ended context for each that it gives no longer.
+	listed  []string
+	dropped map[string]context.Context
 }
 
 type node struct {
@@ -51,16 +59,29 @@ type node struct {
 	probing    bool
 }
 
-func newNodeWatch(log *slog.Logger) *nodeWatch {
-	w := &nodeWatch{log: log, nodes: map[string]*node{}}
+func newNodeWatch(c *config) *nodeWatch {
+	w := &nodeWatch{log: c.Logger, sarama: c.sarama, nodes: map[string]*node{}, dropped: map[string]context.Context{}}
+	w.several.Store(len(c.addrs) > 1)
 	w.alive, w.stop = context.WithCancel(context.Background())
 	return w
 }
 
-// sawNodes takes note of the size of the cluster.
-func (w *nodeWatch) sawNodes(n int) {
-	if n > 1 {
+// sawNodes takes note of a list of the cluster's nodes. The second node starts the roll call.
+func (w *nodeWatch) sawNodes(nodes []*sarama.Broker) {
+	if len(nodes) > 1 {
 		w.several.Store(true)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, node := range nodes {
+		if slices.Contains(w.listed, node.Addr()) {
+			continue
+		}
+		// At a random place, so that processes choose different witnesses.
+		w.listed = slices.Insert(w.listed, rand.IntN(len(w.listed)+1), node.Addr())
+		if len(w.listed) == 2 && w.alive.Err() == nil {
+			w.probes.Go(w.callRoll)
+		}
 	}
 }
 
@@ -75,10 +96,13 @@ func (w *nodeWatch) node(addr string) *node {
 	return n
 }
 
-// responsive returns a context that ends when the node at addr is found silent.
+// responsive returns a context that ends when the node at addr is found silent, or has left its cluster.
 func (w *nodeWatch) responsive(addr string) context.Context {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if ended := w.dropped[addr]; ended != nil {
+		return ended
+	}
 	return w.node(addr).responsive
 }
 

@@ -113,7 +113,7 @@ func (c *config) withCluster(ctx context.Context, call func(sarama.ClusterAdmin,
 			return err
 		}
 		nodes := cl.Brokers()
-		c.nodes.sawNodes(len(nodes))
+		c.nodes.sawNodes(nodes)
 		return call(admin, nodes)
 	})
 }
