@@ -59,3 +59,22 @@ func (db *DB) QueryConfirmed(ctx context.Context, each func(dbconn.Scan) (relied
 		return db.Confirm(ctx, conn, r)
 	})
 }
+
+// CheckPrimary is for a caller that may only read for a long time, and so would not find
+// that its connections are to a former primary. The pool replaces them if they are.
+func (db *DB) CheckPrimary(ctx context.Context) error {
+	if db.server == nil {
+		return nil
+	}
+	query, args := db.dialect.Bind("SELECT 1", nil)
+	return db.withConn(ctx, func(conn dbconn.Conn) error {
+		if err := dbconn.CheckWritable(ctx, conn); err != nil {
+			return err
+		}
+		r, err := db.server.Read(ctx, conn, func(scan dbconn.Scan) error { return scan(new(int)) }, query, args)
+		if err != nil {
+			return err
+		}
+		return db.Confirm(ctx, conn, r)
+	})
+}

@@ -52,6 +52,9 @@ func (e *Engine) classOf(err error) dialect.Class { return e.db.Dialect().Classi
 // Pool is for tests of the connections themselves. Other code asks [Engine.Tables] for an operation.
 func (e *Engine) Pool() dbconn.Pool { return e.db.Pool() }
 
+// CheckPrimary is [database.DB.CheckPrimary].
+func (e *Engine) CheckPrimary(ctx context.Context) error { return e.db.CheckPrimary(ctx) }
+
 // Places returns how many transactions of messages can be open at once.
 func (e *Engine) Places() int {
 	if e.db.Syntax().SingleWriter {

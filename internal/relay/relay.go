@@ -59,10 +59,11 @@ type Relay struct {
 	routes     *tables.Routes
 	publishers map[string]*boundedPublisher
 	// configured is Routes.Topics.
-	configured map[string]string
-	health     *health
-	log        *slog.Logger
-	observe    func(context.Context, oncemill.Event)
+	configured   map[string]string
+	health       *health
+	log          *slog.Logger
+	observe      func(context.Context, oncemill.Event)
+	checkPrimary func(context.Context) error
 }
 
 // New returns a relay from the outbox of e to the brokers of routes.
@@ -79,7 +80,7 @@ func New(e *engine.Engine, waker *Waker, routes Routes, cfg Config) *Relay {
 	return &Relay{
 		cfg: cfg, table: e.Tables().Outbox, sent: e.Tables().Sent, routes: e.Tables().Routes,
 		waker: waker, publishers: publishers, configured: routes.Topics,
-		health: newHealth(cfg), log: e.Logger(), observe: e.Observe,
+		health: newHealth(cfg), log: e.Logger(), observe: e.Observe, checkPrimary: e.CheckPrimary,
 	}
 }
 
@@ -104,7 +105,15 @@ func (r *Relay) Run(ctx context.Context) {
 	defer run.goroutines.Wait()
 	run.goroutines.Go(func() { r.waker.listen(ctx) })
 	run.goroutines.Go(func() { r.trimLog(ctx) })
+	run.goroutines.Go(func() { r.followPrimary(ctx) })
 	run.loop()
+}
+
+// followPrimary keeps an idle relay from polling the empty outbox of a former primary for ever.
+func (r *Relay) followPrimary(ctx context.Context) {
+	for backoff.Sleep(ctx, 2*dbconn.Patience) {
+		_ = r.checkPrimary(ctx) // The pool logs a wait, and the loop an outage.
+	}
 }
 
 // run is the state of one call of Run.

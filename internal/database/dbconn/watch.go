@@ -58,6 +58,10 @@ type Prober interface {
 // whether it is running one of that age. If so it waits on. If not, or if the
 // server twice gives no answer, it gives the connection up. A quick statement
 // costs only a timer.
+//
+// A third kind is to a primary that was cut off and replaced, and does not know it.
+// Its commits wait for ever for the standby, and it would truly say that it is running
+// them. So from the second time on, the question goes down a new connection.
 func Watch(pool Pool, prober Prober, log *slog.Logger) Pool {
 	w := &watched{Pool: pool, prober: prober, log: log}
 	w.used.Store(time.Now().UnixNano())
@@ -70,9 +74,10 @@ type watched struct {
 	log    *slog.Logger
 	// shared lets all the statements that are slow together make one enquiry.
 	shared singleflight.Group
-	// used is when a connection was last lent for writing or asked whether it could
-	// write, and warned when the last warning was logged. Both are Unix nanoseconds.
-	used, warned atomic.Int64
+	// used is when a connection was last lent for writing or asked whether it could write,
+	// warned when the last warning was logged, and emptied when all idle connections were
+	// last closed. All are Unix nanoseconds.
+	used, warned, emptied atomic.Int64
 }
 
 func (w *watched) Acquire(ctx context.Context) (Conn, error) {
@@ -137,9 +142,13 @@ const clockSlack = 2 * time.Second
 // up, or nil once ctx has ended. progressed reports whether rows have arrived, or
 // the caller has been busy with one, since it was last called.
 func (w *watched) follow(ctx context.Context, start time.Time, progressed func() bool) error {
-	for unanswered := 0; ; {
+	for unanswered, askedBefore := 0, false; ; {
 		if !progressed() {
 			w.warn(ctx, "waiting for the database to answer: it may be waiting for a lock or a synchronous standby, or be unreachable", start)
+			if askedBefore && due(&w.emptied, Patience) {
+				w.closeIdle(ctx)
+			}
+			askedBefore = true
 			answer, err := w.askRunning(ctx)
 			switch {
 			case ctx.Err() != nil:
@@ -206,6 +215,11 @@ func (w *watched) sweep(ctx context.Context) {
 	}
 }
 
+// closeIdle closes them all, so that the next connection is to where the address leads now.
+func (w *watched) closeIdle(ctx context.Context) {
+	w.checkIdle(ctx, func(context.Context, Conn) bool { return false })
+}
+
 // noteTimeout covers a caller whose deadline is too short for a statement ever to
 // count as slow. Its tries would otherwise meet the silent connections one by one.
 func (w *watched) noteTimeout(ctx context.Context) {
@@ -216,29 +230,37 @@ func (w *watched) noteTimeout(ctx context.Context) {
 
 func (w *watched) startSweep() <-chan singleflight.Result {
 	return w.shared.DoChan("sweep", func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), Patience/2)
-		defer cancel()
-		idle := w.Stats().Idle
-		var borrowed, checked sync.WaitGroup
-		borrowed.Add(idle)
-		for range idle {
-			checked.Go(func() {
-				conn, err := w.Pool.Acquire(ctx)
-				borrowed.Done()
-				if err != nil {
-					return
-				}
-				if readOnly, err := w.prober.ReadOnly(ctx, conn); readOnly || err != nil {
-					conn.Discard()
-					return
-				}
-				borrowed.Wait() // or this one would be lent again, in place of another
-				conn.Release()
-			})
-		}
-		checked.Wait()
+		w.checkIdle(context.Background(), func(ctx context.Context, conn Conn) bool {
+			readOnly, err := w.prober.ReadOnly(ctx, conn)
+			return !readOnly && err == nil
+		})
 		return nil, nil
 	})
+}
+
+// checkIdle closes each idle connection that is not fit.
+func (w *watched) checkIdle(ctx context.Context, fit func(context.Context, Conn) bool) {
+	ctx, cancel := context.WithTimeout(ctx, Patience/2)
+	defer cancel()
+	idle := w.Stats().Idle
+	var borrowed, checked sync.WaitGroup
+	borrowed.Add(idle)
+	for range idle {
+		checked.Go(func() {
+			conn, err := w.Pool.Acquire(ctx)
+			borrowed.Done()
+			if err != nil {
+				return
+			}
+			if !fit(ctx, conn) {
+				conn.Discard()
+				return
+			}
+			borrowed.Wait() // or this one would be lent again, in place of another
+			conn.Release()
+		})
+	}
+	checked.Wait()
 }
 
 func (w *watched) warn(ctx context.Context, text string, since time.Time) {
