@@ -32,9 +32,9 @@ func newDeadLetters(db *database.DB) *DeadLetters {
 		heads: renderLetterHeads(db, render),
 		list: render(`
 			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
-				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
+				{{firstBytes "topic"}}, {{firstBytes "message_id"}}, {{firstBytes "metadata"}}, {{firstBytes "payload"}},
 				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL, delivery,
-				reason, substr(last_error, 1, ?), attempts, replaying = 1, {{millis "created_at"}}
+				reason, {{firstBytes "last_error"}}, attempts, replaying = 1, {{millis "created_at"}}
 			FROM {{table}} WHERE ... LIMIT ?`),
 	}
 	// The first two CASEs keep a repeat's failure from hiding that work was committed in part. The

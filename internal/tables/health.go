@@ -77,7 +77,7 @@ func newHealth(db *database.DB) *Health {
 	t.sql.first = outboxWindow(`(
 		SELECT id, topic, due_at, created_at, is_delayed, state, lease_token, substr(last_error, 1, 1) AS last_error
 		FROM {{table}}{{useIndex ""}} ORDER BY id LIMIT ...) f WHERE state <> {{parked}}`)
-	t.sql.outboxError = renderer(db, l.Outbox())(`SELECT substr(last_error, 1, ?) FROM {{table}} WHERE id = ? AND last_error IS NOT NULL`)
+	t.sql.outboxError = renderer(db, l.Outbox())(`SELECT {{firstBytes "last_error"}} FROM {{table}} WHERE id = ? AND last_error IS NOT NULL`)
 
 	render := renderer(db, l.Waiting())
 	t.sql.nextWaiter = render(`SELECT consumer FROM {{table}}{{useIndex "_due"}} WHERE consumer >= ? ORDER BY consumer LIMIT 1`)

@@ -215,8 +215,8 @@ func newParkedRows(db *database.DB, render func(string) string) *KeptMessages {
 		db: db, source: FromOutbox,
 		heads: renderParkedRowHeads(render),
 		list: render(`
-			SELECT id, biz_type, biz_id, msg_key, substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?),
-			       substr(payload, 1, ?), length(payload), substr(last_error, 1, ?), attempts, {{millis "due_at"}}
+			SELECT id, biz_type, biz_id, msg_key, {{firstBytes "topic"}}, {{firstBytes "message_id"}}, {{firstBytes "metadata"}},
+			       {{firstBytes "payload"}}, length(payload), {{firstBytes "last_error"}}, attempts, {{millis "due_at"}}
 			FROM {{table}} WHERE state = {{parked}} AND ... LIMIT ?`),
 		scan: func(scan dbconn.Scan, k *Kept) error {
 			var parkedAt int64

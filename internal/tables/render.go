@@ -18,6 +18,7 @@ import (
 //	{{fromMillis}}           the time for the Unix milliseconds in one placeholder
 //	{{clockLead}}            after {{fromMillis}}, for a time that the caller has read from its own clock
 //	{{millis "due_at"}}      a time, in Unix milliseconds
+//	{{firstBytes "payload"}} as many of a column's first bytes as one placeholder says
 //	{{useIndex "_due"}}      after the table's name: pins a read to that index, or to the primary key for ""
 //	{{updateByID}}           UPDATE table, for rows that must be reached through the primary key alone
 //	{{deleteByID}}           DELETE FROM table, likewise
@@ -35,6 +36,12 @@ func renderer(db *database.DB, table string) func(text string) string {
 		"updateByID": is(fmt.Sprintf(syntax.UpdateByID, table)), "deleteByID": is(fmt.Sprintf(syntax.DeleteByID, table)),
 		"millis":     func(time string) string { return "(" + fmt.Sprintf(syntax.ToMillis, time) + ")" },
 		"onConflict": func(column string) string { return fmt.Sprintf(syntax.Upsert, column, "") },
+		"firstBytes": func(column string) string {
+			if syntax.Name == "postgres" { // whose version 13 allocates all that is asked of a compressed value
+				return "substr(" + column + ", 1, least(?, length(" + column + ")))"
+			}
+			return "substr(" + column + ", 1, ?)"
+		},
 		"deleteByEntryKey": func() string {
 			if syntax.Name == "sqlite" { // where DeleteByID means the row id, and forbids the index on entry_key
 				return "DELETE FROM " + table

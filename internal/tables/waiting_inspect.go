@@ -58,9 +58,9 @@ func newWaitingReport(db *database.DB) *WaitingReport {
 		heads: renderWaitingHeads(db, render),
 		list: render(`
 			SELECT id, letter_key, consumer, biz_type, biz_id, execute_time,
-				substr(topic, 1, ?), substr(message_id, 1, ?), substr(metadata, 1, ?), substr(payload, 1, ?),
+				{{firstBytes "topic"}}, {{firstBytes "message_id"}}, {{firstBytes "metadata"}}, {{firstBytes "payload"}},
 				COALESCE(split_bytes, length(payload)), split_bytes IS NOT NULL, delivery,
-				substr(last_error, 1, ?), attempts, failures, {{millis "created_at"}},
+				{{firstBytes "last_error"}}, attempts, failures, {{millis "created_at"}},
 				key_hash, place, due_at, lease_token <> 0 AND due_at > {{millis now}}, letter_id,
 				EXISTS (SELECT 1 FROM {{.DeadLetters}} d WHERE d.id = w.letter_id AND d.replaying = 1)
 			FROM {{table}} w WHERE ... LIMIT ?`),

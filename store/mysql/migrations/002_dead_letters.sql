@@ -1,4 +1,6 @@
 SET @oncemill_lock_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout = 2;
+{{/* Early versions of MySQL 8.0 take created_at's default for a zero date, and refuse to alter its table. */ -}}
+SET @oncemill_sql_mode = @@SESSION.sql_mode, SESSION sql_mode = 'STRICT_ALL_TABLES';
 ALTER TABLE {{.Prefix}}dead_letter ADD COLUMN reason VARBINARY(32) NOT NULL DEFAULT x'';
 ALTER TABLE {{.Prefix}}dead_letter ADD COLUMN split_bytes BIGINT;
 ALTER TABLE {{.Prefix}}dead_letter ADD COLUMN delivery LONGBLOB;
@@ -21,7 +23,7 @@ SET @oncemill_alter = IF(
 PREPARE oncemill_alter FROM @oncemill_alter;
 EXECUTE oncemill_alter;
 DEALLOCATE PREPARE oncemill_alter;
-SET SESSION lock_wait_timeout = @oncemill_lock_wait;
+SET SESSION lock_wait_timeout = @oncemill_lock_wait, sql_mode = @oncemill_sql_mode;
 CREATE TABLE IF NOT EXISTS {{.Prefix}}dead_letter_part (
     letter_key VARBINARY(32) NOT NULL,
     part       BIGINT NOT NULL,

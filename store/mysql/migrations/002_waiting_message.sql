@@ -27,6 +27,8 @@ CREATE TABLE IF NOT EXISTS {{.Prefix}}waiting_message (
     KEY {{.Prefix}}waiting_message_lease (lease_token),
     KEY {{.Prefix}}waiting_message_biz_id (biz_id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
+{{/* Early versions of MySQL 8.0 take created_at's default for a zero date, and refuse to alter its table. */ -}}
+SET @oncemill_sql_mode = @@SESSION.sql_mode, SESSION sql_mode = 'STRICT_ALL_TABLES';
 SET @oncemill_alter = IF(
     EXISTS (SELECT 1 FROM information_schema.columns
             WHERE table_schema = DATABASE() AND table_name = '{{.Prefix}}waiting_message' AND column_name = 'error_head'),
@@ -46,3 +48,4 @@ SET @oncemill_alter = IF(
 PREPARE oncemill_alter FROM @oncemill_alter;
 EXECUTE oncemill_alter;
 DEALLOCATE PREPARE oncemill_alter;
+SET SESSION sql_mode = @oncemill_sql_mode;
