@@ -3,12 +3,14 @@ package middleware_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
 	"github.com/oncemill/oncemill"
+	"github.com/oncemill/oncemill/internal/wire/identity"
 	"github.com/oncemill/oncemill/middleware"
 )
 
@@ -83,17 +85,18 @@ func FuzzFromJSON(f *testing.F) {
 	})
 }
 
-// FuzzDefaultID holds that a payload with an exact bizId keeps it, whatever other
+// FuzzDefaultID holds that a payload with an exact bizId that is not blank keeps it, whatever other
 // spellings it has, and that any other id is one that encoding/json finds too.
 func FuzzDefaultID(f *testing.F) {
 	for payload := range jsonIDs {
 		f.Add([]byte(payload))
 	}
 	f.Add([]byte(`{"BizID": "a", "bizId": "b", "bizid": null}`))
+	f.Add([]byte(`{"BizID": "a", "bizId": ""}`))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		msg := message.NewMessage("", payload)
 		id, err := middleware.DefaultID()(msg)
-		if exact, exactErr := middleware.FromJSON("bizId")(msg); exact != "" || exactErr != nil {
+		if exact, exactErr := middleware.FromJSON("bizId")(msg); exact != "" || exactErr != nil && !errors.Is(exactErr, identity.ErrBlank) {
 			require.Equal(t, exact, id)
 			require.Equal(t, exactErr, err)
 			return
