@@ -12,7 +12,7 @@ import (
 )
 
 // board is memory that all the processes share, so a count survives SIGKILL.
-// It paces the run and arms crash points. The audit never reads it.
+// It paces the run, arms crash points, and is all that a resumed run needs. The audit never reads it.
 type board struct {
 	*counters
 	// These have a bit for each order, set when its first submission, its second
@@ -30,6 +30,7 @@ type tries struct {
 }
 
 type counters struct {
+	_ [labelSize]byte
 	// armed is a [trap], 0, or the complement of the slot whose worker sprang it.
 	armed atomic.Int64
 	// allowance is the first order that producers must not yet start a block with.
@@ -41,12 +42,21 @@ type counters struct {
 	outage atomic.Bool
 	// holding keeps the payments of the plan's middle block from their guard.
 	holding atomic.Bool
+	// gated keeps every message from its guard.
+	gated atomic.Bool
 	// These become the run's [evidence]. lastSlowed is the slot in which a breaker last opened.
 	failures, flakyWaited, waitedBehind, slowed, resumed, lastSlowed atomic.Int64
 
+	// The harness alone writes these. faults counts those of the schedule that have taken effect,
+	// exits the workers that a fatal order ended, and restarts those that shut down when asked.
+	faults, failovers, resumes, peakWaiting atomic.Int64
+	kills, crashes, exits, restarts         atomic.Int64
+	// These are durations. See [stallWatch] for the last two.
+	elapsed, longestStall, longestResume atomic.Int64
+
 	slots [workers]struct {
-		ready   atomic.Bool
-		peakKiB atomic.Int64
+		ready        atomic.Bool
+		peakKiB, cpu atomic.Int64
 	}
 }
 
@@ -80,6 +90,9 @@ func mapBoard(file *os.File, p plan) (*board, error) {
 	}, nil
 }
 
+// raise keeps the highest value of a counter that has one writer at a time.
+func raise(peak *atomic.Int64, value int64) { peak.Store(max(peak.Load(), value)) }
+
 func (b *board) unmap() { _ = syscall.Munmap(b.mapped) }
 
 // notePeak records a live process's peak resident memory. The figure that wait
@@ -93,8 +106,7 @@ func (b *board) notePeak(slot, pid int) {
 	for lines := bufio.NewScanner(status); lines.Scan(); {
 		var kib int64
 		if _, err := fmt.Sscanf(lines.Text(), "VmHWM: %d", &kib); err == nil {
-			peak := &b.slots[slot].peakKiB
-			peak.Store(max(peak.Load(), kib))
+			raise(&b.slots[slot].peakKiB, kib)
 			return
 		}
 	}

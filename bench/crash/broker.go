@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,15 +71,12 @@ func promisesOrder(u *url.URL) bool {
 // brokerRoute is how to reach the broker.
 type brokerRoute struct {
 	URL string
-	// Kafka tells its clients where to connect, so they dial Proxy in place of Node.
-	Node, Proxy string
+	// Kafka tells its clients where to connect, so they look each node up in Proxies.
+	Proxies map[string]string
 }
 
 func (r brokerRoute) Dial(network, addr string) (net.Conn, error) {
-	if loopbackByNumber(addr) == loopbackByNumber(r.Node) {
-		addr = r.Proxy
-	}
-	return net.DialTimeout(network, addr, dialTimeout)
+	return net.DialTimeout(network, cmp.Or(r.Proxies[loopbackByNumber(addr)], addr), dialTimeout)
 }
 
 func loopbackByNumber(addr string) string {

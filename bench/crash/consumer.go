@@ -160,13 +160,14 @@ func (w *worker) applyAndSend(ctx context.Context, s stage, msgs []*message.Mess
 	return w.box.Publish(w.Names.topic(shipments), outputs...)
 }
 
-// countDeliveries counts deliveries, holds those that a move must wait for, and marks each message that is about to be acked.
+// countDeliveries counts deliveries, holds those that a fault needs in the broker, and marks each message that is about to be acked.
 func (w *worker) countDeliveries(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		w.board.deliveries.Add(1)
 		s := stage(message.HandlerNameFromCtx(msg.Context()))
 		id, malformed := strconv.Atoi(string(msg.Payload))
-		for s == payments && id/w.Plan.Block == w.Plan.middle()/w.Plan.Block && w.board.holding.Load() {
+		inMiddle := s == payments && id/w.Plan.Block == w.Plan.middle()/w.Plan.Block
+		for w.board.gated.Load() || inMiddle && w.board.holding.Load() {
 			if !backoff.Sleep(msg.Context(), allowancePoll) {
 				return nil, msg.Context().Err()
 			}

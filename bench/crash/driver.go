@@ -3,12 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"net/url"
 	"strings"
+	"time"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
@@ -28,7 +30,8 @@ import (
 type aroundCommit func(commit func() error) error
 
 // openWrapped opens a database through its real driver, wrapped to see commits.
-func openWrapped(rawURL string, around aroundCommit) (*sql.DB, store.Dialect, error) {
+// The MySQL driver gives a COMMIT no context, so there readTimeout bounds it, unless that is 0.
+func openWrapped(rawURL string, readTimeout time.Duration, around aroundCommit) (*sql.DB, store.Dialect, error) {
 	kind, err := dburl.Name(rawURL)
 	if err != nil {
 		return nil, store.Dialect{}, err
@@ -45,7 +48,7 @@ func openWrapped(rawURL string, around aroundCommit) (*sql.DB, store.Dialect, er
 		if err != nil {
 			return nil, store.Dialect{}, err
 		}
-		cfg.Logger = &mysqldriver.NopLogger{}
+		cfg.Logger, cfg.ReadTimeout = &mysqldriver.NopLogger{}, cmp.Or(cfg.ReadTimeout, readTimeout)
 		inner, err := mysqldriver.NewConnector(cfg)
 		if err != nil {
 			return nil, store.Dialect{}, err
@@ -129,6 +132,9 @@ type beginner struct {
 	conn   driver.Conn
 	around aroundCommit
 }
+
+// Raw lets the store reach a MySQL connection that has gone silent.
+func (b beginner) Raw() driver.Conn { return b.conn }
 
 func (b beginner) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
 	tx, err := b.conn.(driver.ConnBeginTx).BeginTx(ctx, opts)

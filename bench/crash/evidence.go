@@ -23,7 +23,7 @@ type scenario struct {
 type evidence struct {
 	// Failures counts the errors that handlers returned on purpose, and Exits the workers that a fatal order ended.
 	Failures int64 `json:"failures"`
-	Exits    int   `json:"exits"`
+	Exits    int64 `json:"exits"`
 	// These count the guard's events: a flaky order went to the waiting table, a message
 	// went there behind an earlier one of its key, and a breaker opened or closed.
 	FlakyWaited   int64 `json:"flaky_waited"`
@@ -46,7 +46,7 @@ func (e evidence) missed(s scenario) []string {
 		{s.Flaky > 0 && e.WaitedBehind == 0, "no message waited behind another"},
 		{s.Flaky > 0 && e.PeakWaiting == 0, "no row was seen in the waiting table"},
 		{e.BreakerOpened < int64(s.Outages), "an outage opened no breaker"},
-		{e.Exits < s.Fatal, "a fatal order ended no process"},
+		{e.Exits < int64(s.Fatal), "a fatal order ended no process"},
 	} {
 		if check.lacking {
 			missed = append(missed, check.what)
@@ -60,7 +60,7 @@ func (r *run) watchWaiting(ctx context.Context) {
 	for backoff.Sleep(ctx, waitingPoll) {
 		// An error means that the database is being restarted.
 		if n, err := count(ctx, r.db, "SELECT COUNT(*) FROM "+r.names.waiting()); err == nil {
-			r.peakWaiting = max(r.peakWaiting, n)
+			raise(&r.board.peakWaiting, n)
 		}
 	}
 }

@@ -25,11 +25,11 @@ const (
 func (r *run) inject(ctx context.Context, f fault, release func()) error {
 	switch f.action {
 	case kill:
-		before := r.fleet.killed()
+		before := r.board.kills.Load()
 		if _, err := r.strike(ctx, f, syscall.SIGKILL, release); err != nil {
 			return err
 		}
-		return r.await(ctx, "the worker to die", func() bool { return r.fleet.killed() > before })
+		return r.await(ctx, "the worker to die", func() bool { return r.board.kills.Load() > before })
 	case pause:
 		return r.pause(ctx, f, release)
 	case restart:
@@ -40,6 +40,10 @@ func (r *run) inject(ctx context.Context, f fault, release func()) error {
 		return r.move(ctx, release)
 	case wipe:
 		return r.wipe(ctx, release)
+	case killLeader, freezeLeader, cutOffLeader, stallStandby, stopNode:
+		return r.failOver(ctx, f, release)
+	case rejoin:
+		return r.rejoin(ctx, f, release)
 	case dropCommit:
 		return r.dropCommit(ctx, r.network.db[role(f.target)], release)
 	case killServer:
@@ -104,7 +108,7 @@ func (r *run) pause(ctx context.Context, f fault, release func()) error {
 // restart tries again if a fatal order ends the consumer before it has shut down.
 func (r *run) restart(ctx context.Context, f fault, release func()) error {
 	f.slot = producers + relays + f.slot%consumers
-	for before := r.fleet.restarted(); r.fleet.restarted() == before; {
+	for before := r.board.restarts.Load(); r.board.restarts.Load() == before; {
 		if _, err := r.strike(ctx, f, syscall.SIGTERM, release); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -64,17 +65,11 @@ type fleet struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu             sync.Mutex
-	processes      [workers]*os.Process
-	kills, crashes int
-	// exits counts the workers that a fatal order ended, and restarts those that shut down when asked.
-	exits, restarts int
-	cpu             map[role]time.Duration
+	processes [workers]atomic.Pointer[os.Process]
 }
 
 func (f *fleet) start(ctx context.Context) {
 	ctx, f.cancel = context.WithCancel(ctx)
-	f.cpu = map[role]time.Duration{}
 	for slot := range workers {
 		f.running.Go(func() {
 			// The workers' Pdeathsig follows the thread that started them.
@@ -110,29 +105,26 @@ func (f *fleet) live(ctx context.Context, slot, life int) time.Duration {
 		}
 		return restartPause
 	}
-	f.mu.Lock()
-	f.processes[slot] = cmd.Process
-	f.mu.Unlock()
+	f.processes[slot].Store(cmd.Process)
+	// Last, so that whoever sees the slot empty also sees why.
+	defer f.processes[slot].Store(nil)
 
 	_ = cmd.Wait() // the status says more
 	f.board.slots[slot].ready.Store(false)
 	status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.processes[slot] = nil
-	f.cpu[roleOf(slot)] += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	f.board.slots[slot].cpu.Add(int64(cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()))
 	switch {
 	case ctx.Err() != nil, status.ExitStatus() == exitCannotStart:
 	case status.Signal() == syscall.SIGKILL:
-		f.kills++
+		f.board.kills.Add(1)
 		return 0
 	case status.ExitStatus() == exitFatalOrder:
-		f.exits++
+		f.board.exits.Add(1)
 	case status.ExitStatus() == exitShutDown:
-		f.restarts++
+		f.board.restarts.Add(1)
 		return absence
 	default:
-		f.crashes++
+		f.board.crashes.Add(1)
 		say(f.stderr, "%s ended by itself: %v", slotName(slot), cmd.ProcessState)
 	}
 	return restartPause
@@ -149,23 +141,7 @@ func (f *fleet) stop() {
 }
 
 // process returns nil between two workers.
-func (f *fleet) process(slot int) *os.Process {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.processes[slot]
-}
-
-func (f *fleet) killed() int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.kills
-}
-
-func (f *fleet) restarted() int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.restarts
-}
+func (f *fleet) process(slot int) *os.Process { return f.processes[slot].Load() }
 
 func (f *fleet) allReady() bool {
 	for slot := range workers {

@@ -6,7 +6,7 @@
 //	go run ./bench/crash -broker URL -db URL -orders N -seed S [-guard MODE]
 //
 // The last line of its output is JSON. It exits with 1 on a violation, and with
-// 2 if the run could not be made as asked. docs/guarantees.md explains the rest.
+// 2 if the run could not be made as asked. docs/crash-harness.md explains the rest.
 package main
 
 import (

@@ -88,7 +88,7 @@ func TestEveryCountIsZeroOnEachBroker(t *testing.T) {
 			assert.EqualValues(t, 660, rep.Submissions)
 			assert.Positive(t, rep.RolledBack)
 			assert.Greater(t, rep.Deliveries, rep.Submissions+rep.Orders, "the kills cause repeats")
-			assert.Equal(t, 8, rep.Kills)
+			assert.EqualValues(t, 8, rep.Kills)
 			assert.Len(t, rep.Faults, 15, "each kind took effect")
 			assert.Positive(t, rep.PerOrder)
 			for _, r := range roles {
@@ -118,7 +118,7 @@ func TestFailingHandlersLeaveOnlyThePlantedLetters(t *testing.T) {
 			assert.Equal(t, scenario{Flaky: 20, Bad: 2, Fatal: 1, Outages: 1}, rep.Planted)
 			assert.Empty(t, rep.Missed)
 			assert.EqualValues(t, 3, rep.Seen.Letters)
-			assert.Equal(t, 4, rep.Kills, "the outage has one of its own")
+			assert.EqualValues(t, 4, rep.Kills, "the outage has one of its own")
 			assert.Equal(t, 1, rep.Faults["restart:consumer"])
 		})
 	}
@@ -188,7 +188,11 @@ func TestBadInputIsRefusedBeforeAnythingConnects(t *testing.T) {
 		"-move-to memory://":                "-move-to must be a server",
 		"-move-to " + broker:                "another broker",
 		"-move-to kafka://" + addr + " -wipe-broker": "separate runs",
-		"-naive":                   "needs -move-to or -wipe-broker",
+		"-naive":                   "needs -move-to, -wipe-broker or -failover",
+		"-failover":                "needs a cluster",
+		"-failover -kill-servers":  "-failover needs a real -guard",
+		"-rolls -1":                "must be from 0",
+		"-resume run -wipe-broker": "-resume takes no",
 		"-wipe-broker":             "cannot wipe the server",
 		"-wipe-broker -guard none": "need a real -guard",
 		"-wipe-broker -bad 1":      "-wipe-broker takes no",

@@ -92,7 +92,7 @@ func (r *run) killMeanwhile(ctx context.Context, slots ...int) error {
 
 // killSwitch starts a switch, and kills it once it has paused the topic. It returns when that pause has run out.
 func (r *run) killSwitch(ctx context.Context, s stage) error {
-	cmd := workerCommand(ctx, r.switchSpec(s), r.stderr, r.fleet.boardFile)
+	cmd := workerCommand(ctx, r.switchSpec(s), r.stderr, r.boardFile)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (r *run) switchTopic(ctx context.Context, s stage, whilePaused func() error
 	}()
 	go func() {
 		defer close(ended)
-		for workerCommand(switching, r.switchSpec(s), r.stderr, r.fleet.boardFile).Run() != nil && backoff.Sleep(switching, restartPause) {
+		for workerCommand(switching, r.switchSpec(s), r.stderr, r.boardFile).Run() != nil && backoff.Sleep(switching, restartPause) {
 			r.moveRetries++
 		}
 	}()

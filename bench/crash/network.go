@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -19,19 +20,36 @@ var defaultPorts = map[string]string{
 	"postgres": "5432", "postgresql": "5432", "mysql": "3306", "kafka": "9092", "amqp": "5672", "rocketmq": "9876",
 }
 
-// parseServer returns a URL with one host and its port.
+// parseServer returns a URL in which each host has its port.
 func parseServer(flag, rawURL string) (*url.URL, error) {
 	u, err := dsn.Parse(rawURL)
-	if err != nil || strings.Contains(u.Host, ",") {
-		return nil, fmt.Errorf("%s must be scheme://[user:password@]host[:port], with one host and a percent-encoded password", flag)
+	if err != nil {
+		return nil, fmt.Errorf("%s must be scheme://[user:password@]host[:port], with a percent-encoded password", flag)
 	}
-	if port, known := defaultPorts[u.Scheme]; known {
-		if u.Hostname() == "" {
-			return nil, fmt.Errorf("%s names no host", flag)
+	port, known := defaultPorts[u.Scheme]
+	if !known {
+		return u, nil
+	}
+	err = mapHosts(u, func(host string) (string, error) {
+		one := url.URL{Host: host}
+		if one.Hostname() == "" {
+			return "", fmt.Errorf("%s names no host", flag)
 		}
-		u.Host = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+		return net.JoinHostPort(one.Hostname(), cmp.Or(one.Port(), port)), nil
+	})
+	return u, err
+}
+
+// mapHosts replaces each of a URL's hosts.
+func mapHosts(u *url.URL, change func(host string) (string, error)) (err error) {
+	hosts := strings.Split(u.Host, ",")
+	for i := range hosts {
+		if hosts[i], err = change(hosts[i]); err != nil {
+			return err
+		}
 	}
-	return u, nil
+	u.Host = strings.Join(hosts, ",")
+	return nil
 }
 
 // network is the proxies between the workers and their servers.
@@ -53,6 +71,9 @@ func (n *network) proxyDatabase(rawURL, kind string) error {
 		u, err := parseServer("-db", rawURL)
 		if err != nil {
 			return err
+		}
+		if strings.Contains(u.Host, ",") {
+			return errors.New("-db must have one host")
 		}
 		p, err := newProxy(u.Host, copyBytes)
 		if err != nil {
@@ -97,17 +118,20 @@ func (l *brokerLink) open(u url.URL) error {
 			return addr
 		})
 	}
-	p, err := l.proxyTo(u.Host, copyReplies)
-	if err != nil {
-		return err
-	}
-	if u.Scheme == "kafka" {
-		l.route.Node, l.route.Proxy = u.Host, p.addr()
-	} else {
-		u.Host = p.addr()
-	}
+	l.route.Proxies = map[string]string{}
+	err := mapHosts(&u, func(host string) (string, error) {
+		p, err := l.proxyTo(host, copyReplies)
+		if err != nil {
+			return "", err
+		}
+		if u.Scheme != "kafka" {
+			return p.addr(), nil
+		}
+		l.route.Proxies[loopbackByNumber(host)] = p.addr()
+		return host, nil
+	})
 	l.route.URL = u.String()
-	return nil
+	return err
 }
 
 func (l *brokerLink) proxyTo(addr string, copyReplies copier) (*proxy, error) {

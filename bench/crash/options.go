@@ -42,9 +42,14 @@ const (
 type options struct {
 	broker, db, cache string
 	guard             string
-	// moveTo and wipeBroker each choose a scenario, and naive its control.
-	moveTo            string
-	wipeBroker, naive bool
+	// moveTo, wipeBroker and failover each choose a scenario, and naive its control.
+	moveTo                      string
+	wipeBroker, failover, naive bool
+
+	brokerFailovers, dbFailovers, rolls int
+	resumeWithin                        time.Duration
+	// resume is the file that keeps the run's progress.
+	resume string
 
 	orders, ship    int
 	seed            uint64
@@ -83,7 +88,13 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	fs.IntVar(&o.serverKills, "server-kills", 1, "with -kill-servers, how many times to kill each server")
 	fs.StringVar(&o.moveTo, "move-to", "", "a second broker's `URL`, to which the topics move half way through")
 	fs.BoolVar(&o.wipeBroker, "wipe-broker", false, "delete all the broker's data half way through, and reconcile. It must be a private instance of scripts/services")
-	fs.BoolVar(&o.naive, "naive", false, "a control that must fail: -move-to neither pauses nor drains, and -wipe-broker sends nothing again")
+	fs.BoolVar(&o.failover, "failover", false, "take leaders away from the broker or the database, whichever is a cluster of scripts/services")
+	fs.IntVar(&o.brokerFailovers, "broker-failovers", 3, "with -failover, how many times the broker's leader is killed, frozen or cut off")
+	fs.IntVar(&o.dbFailovers, "db-failovers", 4, "with -failover, how many times the database's primary is lost behind a stalled standby, killed, frozen or cut off")
+	fs.IntVar(&o.rolls, "rolls", 1, "with -failover, how many times each cluster's nodes are restarted in turn")
+	fs.DurationVar(&o.resumeWithin, "resume-within", 45*time.Second, "with -failover, how long an order may stand still once there is a leader")
+	fs.BoolVar(&o.naive, "naive", false, "a control that must fail: -move-to neither pauses nor drains, -wipe-broker sends nothing again, and -failover has an asynchronous standby")
+	fs.StringVar(&o.resume, "resume", "", "keep the run's progress in this `file`, and go on from there if it exists")
 	fs.DurationVar(&o.lease, "lease", 3*time.Second, "the relays' lease, which is how long the rows of a killed one wait")
 	fs.DurationVar(&o.patience, "patience", 2*time.Minute, "how long the run may stand still before it is audited as it is")
 	fs.BoolVar(&o.keep, "keep", false, "keep the tables of a run that passes")
@@ -134,8 +145,14 @@ func (o options) validate() error {
 		return fmt.Errorf("-guard %s needs -kills %d or more, to be sure of meeting its flaw", o.guard, len(corePoints))
 	case o.moveTo != "" && o.wipeBroker:
 		return errors.New("-move-to and -wipe-broker are separate runs")
-	case o.naive && !o.turns():
-		return errors.New("-naive needs -move-to or -wipe-broker")
+	case o.naive && !o.turns() && !o.failover:
+		return errors.New("-naive needs -move-to, -wipe-broker or -failover")
+	case o.failover && (o.turns() || o.killServers || o.control() || o.planted.Outages > 0):
+		return errors.New("-failover needs a real -guard, and takes no -move-to, -wipe-broker, -kill-servers or -outages")
+	case min(o.brokerFailovers, o.dbFailovers, o.rolls) < 0 || max(o.brokerFailovers, o.dbFailovers, o.rolls) > maxFaults:
+		return fmt.Errorf("-broker-failovers, -db-failovers and -rolls must be from 0 to %d", maxFaults)
+	case o.resume != "" && (o.turns() || o.naive):
+		return errors.New("-resume takes no -move-to, -wipe-broker or -naive")
 	case o.turns() && (o.control() || o.planted.Outages > 0 || o.ship == 0):
 		return errors.New("-move-to and -wipe-broker need a real -guard and some -ship, and take no -outages")
 	case o.wipeBroker && (o.killServers || o.planted != scenario{}):

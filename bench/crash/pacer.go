@@ -22,6 +22,8 @@ type pacer struct {
 	unshipped bitmap
 	// repeats is how many orders are submitted twice.
 	repeats int
+	// backlog is how far the producers may be ahead.
+	backlog int
 	// begun is how many faults have been set up.
 	begun atomic.Int64
 	// turn is the index of the move or the wipe, or -1. Until it ends, no order from ceiling on is let in.
@@ -40,6 +42,11 @@ func newPacer(p plan, schedule []fault, b *board, control bool) *pacer {
 		if pc.kept[i+1] = pc.kept[i]; f.action == outage {
 			pc.kept[i+1] += outageOrders
 		}
+	}
+	pc.backlog = min(4*pc.mark(0), maxBacklog)
+	if slices.ContainsFunc(schedule, func(f fault) bool { return f.action == rejoin }) {
+		// A rejoin waits until the backlog is done, and would leave the next faults little to meet.
+		pc.backlog = min(pc.mark(0), maxBacklog)
 	}
 	for id, planted := range p.plantings() {
 		if planted.stage == payments && planted.defect != flaky {
@@ -60,9 +67,23 @@ func newPacer(p plan, schedule []fault, b *board, control bool) *pacer {
 // done counts the orders that have been through both handlers.
 func (p *pacer) done() (n int) {
 	for i := range p.unshipped {
-		n += bits.OnesCount64(p.board.paid[i].Load() & (p.board.shipped[i].Load() | p.unshipped[i].Load()))
+		n += bits.OnesCount64(p.doneWord(i))
 	}
 	return n
+}
+
+// oldest returns the first order that is not done, given that all before from are.
+func (p *pacer) oldest(from int) int {
+	for i := from / 64; i < len(p.unshipped); i++ {
+		if left := ^p.doneWord(i); left != 0 {
+			return i*64 + bits.TrailingZeros64(left)
+		}
+	}
+	return p.plan.Orders
+}
+
+func (p *pacer) doneWord(i int) uint64 {
+	return p.board.paid[i].Load() & (p.board.shipped[i].Load() | p.unshipped[i].Load())
 }
 
 func (b bitmap) count() (n int) {
@@ -80,14 +101,13 @@ func (p *pacer) mark(i int) int {
 // allowance bounds the backlog, and holds back a block for each fault to come.
 // Nothing gets done during an outage, so its orders are let in on top of the backlog.
 func (p *pacer) allowance(done, begun int) int {
-	backlog := min(4*p.mark(0), maxBacklog)
 	done += p.kept[begun] - p.kept[max(begun-1, 0)]
 	heldBack := (p.faults-begun)*p.plan.Block + p.kept[p.faults] - p.kept[begun]
 	ceiling := int(p.ceiling.Load()) - max(p.turn-begun, 0)*p.plan.Block
 	if ceiling > p.plan.middle() && ceiling < p.plan.Orders {
 		return ceiling // The turn is under way, and its orders are let in on top of the backlog.
 	}
-	return min(min(done, p.mark(begun))+backlog, p.plan.Orders-heldBack, ceiling)
+	return min(min(done, p.mark(begun))+p.backlog, p.plan.Orders-heldBack, ceiling)
 }
 
 // admit sets the ceiling that many blocks past the plan's middle.

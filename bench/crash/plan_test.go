@@ -65,7 +65,7 @@ func TestSeedFixesTheSchedule(t *testing.T) {
 	t.Parallel()
 	schedule := func(seed uint64) []fault {
 		o := options{seed: seed, kills: len(killFaults), faults: len(otherFaults), serverKills: 2}
-		return newSchedule(o, true, []services.Name{services.Kafka})
+		return newSchedule(o, true, []services.Name{services.Kafka}, nil)
 	}
 	assert.Len(t, schedule(1), len(killFaults)+len(otherFaults)+2)
 	first := schedule(1)

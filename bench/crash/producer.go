@@ -30,6 +30,8 @@ var streams = []stream{originals, twins, retries}
 const (
 	allowancePoll = 20 * time.Millisecond
 	retryPause    = 100 * time.Millisecond
+	// producerTimeout bounds a producer's transaction. It is the application's own, so the library cannot rescue it from a silent server.
+	producerTimeout = 10 * time.Second
 )
 
 // produce goes on from where the last producer in this slot was killed.
@@ -48,9 +50,9 @@ func (w *worker) produce(ctx context.Context) error {
 		for int64(block*p.Block) >= w.board.allowance.Load() {
 			time.Sleep(allowancePoll)
 		}
-		w.retry(func() error { return w.rollBack(ctx, p.rolledBack(block)) })
+		w.retry(ctx, func(ctx context.Context) error { return w.rollBack(ctx, p.rolledBack(block)) })
 		submit := func(s stream, keep func(int) bool) {
-			w.retry(func() error { return w.submit(ctx, s, block, p.ids(block, keep)) })
+			w.retry(ctx, func(ctx context.Context) error { return w.submit(ctx, s, block, p.ids(block, keep)) })
 		}
 		var twin sync.WaitGroup
 		twin.Go(func() { submit(twins, p.twinned) })
@@ -64,31 +66,44 @@ func (w *worker) produce(ctx context.Context) error {
 	}
 }
 
-func (w *worker) retry(step func() error) {
-	for err := step(); err != nil; err = step() {
+func (w *worker) retry(ctx context.Context, step func(context.Context) error) {
+	for {
+		ctx, cancel := context.WithTimeout(ctx, producerTimeout)
+		err := step(ctx)
+		cancel()
+		if err == nil {
+			return
+		}
 		w.log.Warn("producer's transaction failed, and will be tried again", "error", err)
 		time.Sleep(retryPause)
 	}
 }
 
 // submit commits once however often it is called, with no help from the library:
-// the progress row's lock waits out a commit whose answer was lost.
+// the progress row's lock waits out a commit whose answer was lost. Even a repeat
+// writes, so that it waits for a standby which may lack that commit.
 func (w *worker) submit(ctx context.Context, s stream, block int, ids []int) error {
 	tx, err := w.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback()
-	result, err := tx.ExecContext(ctx, fmt.Sprintf(
-		"UPDATE %s SET next_block = %d, submitted = submitted + %d WHERE producer = %d AND stream = '%s' AND next_block <= %d",
-		w.Names.progress(), block+1, len(ids), w.Slot, s, block))
+	update := func(set, and string) (sql.Result, error) {
+		return tx.ExecContext(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE producer = %d AND stream = '%s' %s", w.Names.progress(), set, w.Slot, s, and))
+	}
+	result, err := update(fmt.Sprintf("next_block = %d, submitted = submitted + %d", block+1, len(ids)), fmt.Sprintf("AND next_block <= %d", block))
 	if err != nil {
 		return err
 	}
-	if n, err := result.RowsAffected(); err != nil || n == 0 {
-		return err
+	fresh, err := result.RowsAffected()
+	switch {
+	case err != nil:
+	case fresh == 0:
+		_, err = update("repeats = repeats + 1", "")
+	default:
+		err = w.write(ctx, tx, s, ids)
 	}
-	if err := w.write(ctx, tx, s, ids); err != nil {
+	if err != nil {
 		return err
 	}
 	return tx.Commit()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,10 +21,18 @@ type report struct {
 	// Commits is how many transactions the handlers committed, which shows how well they share them.
 	Commits int64 `json:"commits"`
 	// Kills counts the workers that died of SIGKILL.
-	Kills int `json:"kills"`
+	Kills int64 `json:"kills"`
 	findings
 	// Crashes counts the workers that ended by themselves, as with a panic, but not by a fatal order.
-	Crashes int `json:"crashes"`
+	Crashes int64 `json:"crashes"`
+	// Failovers counts the new leaders that a cluster elected, and Resumes how often the run was taken up again.
+	Failovers int64 `json:"failovers"`
+	Resumes   int64 `json:"resumes"`
+	// LongestStall is the longest time for which the oldest unfinished order stayed the same. LongestResume
+	// leaves out the time until a new leader was elected, and Stalled says that it passed -resume-within.
+	LongestStall  float64 `json:"longest_stall_seconds"`
+	LongestResume float64 `json:"longest_resume_seconds"`
+	Stalled       bool    `json:"stalled"`
 	// Finished is false if the run stood still, or a fault could not be caused.
 	Finished bool `json:"finished"`
 	// Ordered is false if the broker's settings promise no order, or it was wiped, so none was audited.
@@ -55,19 +64,22 @@ type report struct {
 	CPU     map[role]float64 `json:"cpu_seconds"`
 }
 
-func (r *report) violated() bool { return r.findings != findings{} || r.Crashes > 0 }
+func (r *report) violated() bool { return r.findings != findings{} || r.Crashes > 0 || r.Stalled }
 
 // report audits a run whose workers have been stopped.
-func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) (*report, error) {
+func (r *run) report(ctx context.Context, finished bool) (*report, error) {
 	rep := &report{
 		RolledBack: r.board.rolledBack.Load(), Deliveries: r.board.deliveries.Load(), CacheHits: r.board.cacheHits.Load(),
-		Commits: r.board.commits.Load(), Kills: r.fleet.kills, Crashes: r.fleet.crashes, Finished: finished,
+		Commits: r.board.commits.Load(), Kills: r.board.kills.Load(), Crashes: r.board.crashes.Load(), Finished: finished,
+		Failovers: r.board.failovers.Load(), Resumes: r.board.resumes.Load(),
+		LongestStall: seconds(&r.board.longestStall), LongestResume: seconds(&r.board.longestResume),
+		Stalled: r.opts.failover && time.Duration(r.board.longestResume.Load()) > r.opts.resumeWithin,
 		Ordered: promisesOrder(r.broker) && (r.moveTo == nil || promisesOrder(r.moveTo)) && !r.opts.wipeBroker,
 		Broker:  r.broker.Scheme, DB: r.dbKind, Guard: r.opts.guard, Cache: r.opts.cache, Ship: r.opts.ship, Seed: r.opts.seed,
-		Elapsed: tenths(elapsed.Seconds()), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
+		Elapsed: seconds(&r.board.elapsed), Faults: r.fired, PeakRSS: map[role]float64{}, CPU: map[role]float64{},
 	}
 	rep.Planted, rep.Seen = r.opts.planted, evidence{
-		Failures: r.board.failures.Load(), Exits: r.fleet.exits, PeakWaiting: r.peakWaiting,
+		Failures: r.board.failures.Load(), Exits: r.board.exits.Load(), PeakWaiting: r.board.peakWaiting.Load(),
 		FlakyWaited: r.board.flakyWaited.Load(), WaitedBehind: r.board.waitedBehind.Load(),
 		BreakerOpened: r.board.slowed.Load(), BreakerClosed: r.board.resumed.Load(),
 	}
@@ -78,7 +90,7 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 	for slot := range workers {
 		role := roleOf(slot)
 		rep.PeakRSS[role] = max(rep.PeakRSS[role], tenths(float64(r.board.slots[slot].peakKiB.Load())*1024/1e6))
-		rep.CPU[role] = tenths(r.fleet.cpu[role].Seconds())
+		rep.CPU[role] = tenths(rep.CPU[role] + seconds(&r.board.slots[slot].cpu))
 	}
 	start := time.Now()
 	var errs [5]error
@@ -100,9 +112,11 @@ func (r *run) report(ctx context.Context, elapsed time.Duration, finished bool) 
 			rep.Missed = append(rep.Missed, "the wipe destroyed no message")
 		}
 	}
-	rep.PerOrder = tenths(float64(elapsed.Microseconds()) / float64(max(rep.Orders, 1)))
+	rep.PerOrder = tenths(float64(time.Duration(r.board.elapsed.Load()).Microseconds()) / float64(max(rep.Orders, 1)))
 	rep.AuditSeconds = tenths(time.Since(start).Seconds())
 	return rep, nil
 }
+
+func seconds(duration *atomic.Int64) float64 { return tenths(time.Duration(duration.Load()).Seconds()) }
 
 func tenths(x float64) float64 { return math.Round(x*10) / 10 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,14 +37,17 @@ type run struct {
 	wipable        *services.Instance
 	dbKind         string
 	servers        map[services.Name]server
-	schedule       []fault
-	plan           plan
+	// clusters has those that fail over, under targetBroker and targetDatabase.
+	clusters map[string]*services.Instance
+	schedule []fault
+	plan     plan
 
 	// db goes through no proxy.
 	db         *sql.DB
 	store      *store.Store
 	dropTables bool
 	network    network
+	boardFile  *os.File
 	board      *board
 	fleet      *fleet
 	pacer      *pacer
@@ -52,7 +56,7 @@ type run struct {
 	done, acked atomic.Int64
 	started     time.Time
 	fired       map[string]int
-	peakWaiting int64
+	stalls      stallWatch
 	moveRetries int
 	wiped       wiped
 }
@@ -77,15 +81,21 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 		pace.Go(func() { r.watchWaiting(pacing) })
 	}
 	runErr := r.drive(ctx)
-	elapsed := time.Since(r.started)
 	stopPacing()
 	pace.Wait()
 	r.fleet.stop()
+	if ctx.Err() != nil && o.resume != "" {
+		r.dropTables = false
+		return nil, errors.New("interrupted; the same command goes on from here")
+	}
 	if ctx.Err() != nil {
 		return nil, errors.New("interrupted")
 	}
 
-	rep, err := r.report(ctx, elapsed, runErr == nil)
+	rep, err := r.report(ctx, runErr == nil)
+	if err == nil && runErr == nil && o.resume != "" {
+		err = os.Remove(o.resume)
+	}
 	if err == nil && runErr == nil && rep.Orders != int64(o.orders) {
 		err = fmt.Errorf("the database has %d of the %d orders that it confirmed: does it flush at commit?", rep.Orders, o.orders)
 	}
@@ -100,7 +110,16 @@ func execute(ctx context.Context, o options, stderr io.Writer) (*report, error) 
 }
 
 func (r *run) drive(ctx context.Context) error {
+	first := int(r.board.faults.Load())
+	r.pacer.begun.Store(int64(first))
 	for i, f := range r.schedule {
+		if i < first {
+			r.fired[f.String()]++
+			continue
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		release := func() { r.pacer.begun.Store(int64(i + 1)) }
 		if err := r.await(ctx, "more orders", func() bool { return r.done.Load() >= int64(r.pacer.mark(i)) }); err != nil {
 			return err
@@ -109,6 +128,7 @@ func (r *run) drive(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", f, err)
 		}
 		r.fired[f.String()]++
+		r.board.faults.Add(1)
 		if r.opts.verbose {
 			say(r.stderr, "%.1fs: %s, with %d orders done", time.Since(r.started).Seconds(), f, r.done.Load())
 		}

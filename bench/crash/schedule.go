@@ -23,6 +23,13 @@ const (
 	outage     action = "outage"
 	move       action = "move"
 	wipe       action = "wipe"
+
+	killLeader   action = "kill-leader"
+	freezeLeader action = "freeze-leader"
+	cutOffLeader action = "cut-off-leader"
+	stallStandby action = "stall-standby"
+	stopNode     action = "stop-node"
+	rejoin       action = "rejoin"
 )
 
 const (
@@ -37,6 +44,8 @@ type fault struct {
 	// point is where a kill or a pause strikes. With none, it strikes slot at once.
 	point point
 	slot  int
+	// node is the one that stopNode stops.
+	node int
 	// target is a server or, for dropCommit and restart, a role.
 	target string
 	lasts  time.Duration
@@ -83,7 +92,7 @@ var (
 )
 
 // newSchedule returns the faults in the order that the seed gives them.
-func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
+func newSchedule(o options, networkedDB bool, servers []services.Name, clusters []string) []fault {
 	var others []fault
 	for _, f := range otherFaults {
 		if networkedDB || (f.action != dropCommit && f.target != targetDatabase) {
@@ -111,6 +120,9 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 	for range o.planted.Outages {
 		schedule = append(schedule, fault{action: outage, target: targetDependency, lasts: o.outage})
 	}
+	for _, target := range clusters {
+		schedule = append(schedule, failovers(o, target)...)
+	}
 	random := rand.New(rand.NewPCG(o.seed, 0))
 	random.Shuffle(len(schedule), func(i, j int) { schedule[i], schedule[j] = schedule[j], schedule[i] })
 	for i := range schedule {
@@ -118,6 +130,7 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 		f.slot = random.IntN(workers)
 		f.lasts = max(f.lasts, time.Duration(100+random.IntN(700))*time.Millisecond)
 	}
+	schedule = withRejoins(schedule)
 	if o.turns() {
 		turn := fault{action: move, target: targetBroker}
 		if o.wipeBroker {
@@ -126,4 +139,40 @@ func newSchedule(o options, networkedDB bool, servers []services.Name) []fault {
 		schedule = slices.Insert(schedule, len(schedule)/2, turn)
 	}
 	return schedule
+}
+
+// failovers returns what is done to one cluster. A stopNode stands for a whole rolling restart.
+func failovers(o options, target string) (faults []fault) {
+	kinds, n := []action{killLeader, freezeLeader, cutOffLeader}, o.brokerFailovers
+	if target == targetDatabase {
+		kinds, n = slices.Insert(kinds, 0, stallStandby), o.dbFailovers
+	}
+	if o.naive && target == targetDatabase {
+		return []fault{{action: stallStandby, target: target}}
+	} else if o.naive {
+		return nil
+	}
+	for i := range n {
+		faults = append(faults, fault{action: kinds[i%len(kinds)], target: target})
+	}
+	return append(faults, slices.Repeat([]fault{{action: stopNode, target: target}}, o.rolls)...)
+}
+
+// withRejoins follows each loss of a node with its return. Nothing comes between
+// them, since the kill of a worker would hide that it had stalled.
+func withRejoins(schedule []fault) (all []fault) {
+	for _, f := range schedule {
+		back := fault{action: rejoin, target: f.target}
+		switch f.action {
+		case killLeader, freezeLeader, cutOffLeader, stallStandby:
+			all = append(all, f, back)
+		case stopNode:
+			for f.node = 1; f.node <= clusterSize[f.target]; f.node++ {
+				all = append(all, f, back)
+			}
+		default:
+			all = append(all, f)
+		}
+	}
+	return all
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
@@ -45,13 +44,24 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	if r.servers, err = locateServers(ctx, r.opts, r.dbKind); err != nil {
 		return err
 	}
-	r.schedule = newSchedule(r.opts, r.dbKind != "sqlite", slices.Sorted(maps.Keys(r.servers)))
+	if r.clusters, err = locateClusters(ctx, r.opts, r.dbKind); err != nil {
+		return err
+	}
+	r.schedule = newSchedule(r.opts, r.dbKind != "sqlite", slices.Sorted(maps.Keys(r.servers)), slices.Sorted(maps.Keys(r.clusters)))
 	r.plan, err = newPlan(r.opts, len(r.schedule))
 	return err
 }
 
 // setUp makes all that the workers need. It must be followed by tearDown.
 func (r *run) setUp(ctx context.Context) error {
+	resumed, err := r.openBoardFile()
+	if err != nil {
+		return err
+	}
+	// An interrupted run may have left a node away.
+	if err := r.healClusters(ctx); err != nil {
+		return err
+	}
 	db, dialect, err := dburl.Open(r.opts.db)
 	if err != nil {
 		return fmt.Errorf("-db: %w", err)
@@ -76,14 +86,8 @@ func (r *run) setUp(ctx context.Context) error {
 			return err
 		}
 	}
-	r.dropTables = true
-	if r.store, err = store.New(ctx, db, dialect, store.Config{TablePrefix: string(r.names), Logger: log}); err != nil {
-		return err
-	}
-	if err := createTables(ctx, db, r.dbKind, r.names); err != nil {
-		return err
-	}
-	if err := notePlantings(ctx, db, r.names, r.plan.plantings()); err != nil {
+	r.dropTables = !resumed
+	if r.store, err = store.New(ctx, db, dialect, store.Config{TablePrefix: string(r.names), SkipMigrations: resumed, Logger: log}); err != nil {
 		return err
 	}
 	if err := r.network.proxyDatabase(r.opts.db, r.dbKind); err != nil {
@@ -92,23 +96,32 @@ func (r *run) setUp(ctx context.Context) error {
 	if err := r.network.proxyBroker(oldBroker, r.broker); err != nil {
 		return err
 	}
-	return r.shareBoard()
-}
-
-func (r *run) shareBoard() error {
-	file, err := os.CreateTemp("", "oncemill-crash-")
-	if err != nil {
+	if !resumed {
+		if err := r.begin(ctx); err != nil {
+			return err
+		}
+	}
+	if r.board, err = mapBoard(r.boardFile, r.plan); err != nil {
 		return err
 	}
-	// The workers inherit the open file, so it needs no name.
-	_ = os.Remove(file.Name())
-	r.fleet = &fleet{boardFile: file, stderr: r.stderr, spec: r.spec}
-	if r.board, err = mapBoard(file, r.plan); err != nil {
-		return err
+	if resumed {
+		r.board.resume()
 	}
-	r.fleet.board = r.board
+	r.dropTables = true
+	r.fleet = &fleet{board: r.board, boardFile: r.boardFile, stderr: r.stderr, spec: r.spec}
 	r.pacer = newPacer(r.plan, r.schedule, r.board, r.opts.control())
 	return nil
+}
+
+// begin does what a resumed run finds done.
+func (r *run) begin(ctx context.Context) error {
+	if err := createTables(ctx, r.db, r.dbKind, r.names); err != nil {
+		return err
+	}
+	if err := notePlantings(ctx, r.db, r.names, r.plan.plantings()); err != nil {
+		return err
+	}
+	return r.labelBoardFile()
 }
 
 func (r *run) spec(slot int) spec {
@@ -127,10 +140,15 @@ func (r *run) spec(slot int) spec {
 func (r *run) tearDown(ctx context.Context) {
 	r.network.close()
 	if r.board != nil {
+		if err := r.healClusters(context.WithoutCancel(ctx)); err != nil {
+			say(r.stderr, "%v", err)
+		}
+	}
+	if r.board != nil {
 		r.board.unmap()
 	}
-	if r.fleet != nil {
-		_ = r.fleet.boardFile.Close()
+	if r.boardFile != nil {
+		_ = r.boardFile.Close()
 	}
 	if r.dropTables {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.opts.patience)

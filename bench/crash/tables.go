@@ -39,7 +39,7 @@ func createTables(ctx context.Context, db *sql.DB, kind string, n names) error {
 	statements := []string{
 		"CREATE TABLE " + n.orders() + " (id BIGINT PRIMARY KEY, account BIGINT NOT NULL, ships SMALLINT NOT NULL)",
 		"CREATE TABLE " + n.progress() + ` (producer INT, stream CHAR(1), next_block BIGINT NOT NULL, submitted BIGINT NOT NULL,
-			PRIMARY KEY (producer, stream))`,
+			repeats BIGINT NOT NULL, PRIMARY KEY (producer, stream))`,
 		"CREATE TABLE " + n.doomed() + " (order_id BIGINT PRIMARY KEY, stage VARCHAR(16) NOT NULL, reason VARCHAR(16) NOT NULL)",
 	}
 	for _, s := range stages {
@@ -48,7 +48,7 @@ func createTables(ctx context.Context, db *sql.DB, kind string, n names) error {
 	var rows []string
 	for producer := range producers {
 		for _, s := range streams {
-			rows = append(rows, fmt.Sprintf("(%d, '%s', 0, 0)", producer, s))
+			rows = append(rows, fmt.Sprintf("(%d, '%s', 0, 0, 0)", producer, s))
 		}
 	}
 	for _, statement := range append(statements, "INSERT INTO "+n.progress()+" VALUES "+strings.Join(rows, ",")) {
