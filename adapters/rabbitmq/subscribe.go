@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/oncemill/oncemill/internal/backoff"
@@ -33,7 +34,11 @@ func (c *conn) Subscribe(ctx context.Context, topic, group string, win *window.W
 		return nil, err
 	}
 	sub := c.newSubscription(r, r.queue, win)
-	first, err := sub.attach(ctx, false)
+	var first *consumer
+	err = c.pastCutOffNodes(func() (err error) {
+		first, err = sub.attach(ctx, false)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +124,7 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 			c.declareClassic(ctx, s, r)
 		}
 		if err == nil {
-			cons, err = startConsumer(s, r, sub.queue, sub.win.Size())
+			cons, err = sub.start(s, r)
 		}
 		return err
 	}, func() {
@@ -132,6 +137,20 @@ func (sub *subscription) attach(ctx context.Context, resuming bool) (*consumer, 
 		return nil, topologyError(err)
 	}
 	return cons, nil
+}
+
+// start starts a consumer. For a subscriber that declares nothing, that is the first request that needs the majority.
+func (sub *subscription) start(s *session, r route) (cons *consumer, err error) {
+	request := func() (err error) {
+		cons, err = startConsumer(s, r, sub.queue, sub.win.Size())
+		return err
+	}
+	if sub.conn.settings.AutoCreate || sub.isRescue() || r.cfg.Queue.Arguments[amqp091.QueueTypeArg] != amqp091.QueueTypeQuorum {
+		err = request()
+	} else {
+		err = sub.conn.askMajority(s, request)
+	}
+	return cons, err
 }
 
 // prepare declares or checks the queue, and returns the route with the settings that it has.

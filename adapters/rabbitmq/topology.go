@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-amqp/v2/pkg/amqp"
@@ -33,14 +34,20 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 			return err
 		}
 	}
+	return c.pastCutOffNodes(func() error { return c.declare(ctx, own, slices.Clone(routes)) })
+}
+
+func (c *conn) declare(ctx context.Context, own route, routes []route) error {
 	s, err := c.consuming.get(ctx)
 	if err != nil {
 		return backoff.Unavailable(err)
 	}
 	return topologyError(c.await(ctx, func() error {
 		if len(routes) == 0 {
-			_, err := own.declareExchange(s)
-			return err
+			return c.askMajority(s, func() error {
+				_, err := own.declareExchange(s)
+				return err
+			})
 		}
 		for i, r := range routes {
 			declared, err := c.declareGroup(s, r)
@@ -57,7 +64,11 @@ func (c *conn) Declare(ctx context.Context, topic string, groups []string) error
 
 // declareGroup creates a group's queue and bindings, and returns r with the settings that its queue has.
 func (c *conn) declareGroup(s *session, r route) (route, error) {
-	bound, err := r.declareExchange(s)
+	var bound bool
+	err := c.askMajority(s, func() (err error) {
+		bound, err = r.declareExchange(s)
+		return err
+	})
 	if err != nil {
 		return r, err
 	}

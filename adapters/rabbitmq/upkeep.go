@@ -3,37 +3,20 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/oncemill/oncemill/internal/backoff"
 )
 
-// How long a node may take over a request that needs its cluster's majority. With no other
-// host to go to, a node that is only slow gets as long as RabbitMQ itself would give it.
-const majorityTimeout, onlyHostMajorityTimeout = 10 * time.Second, 30 * time.Second
-
-var errCutOff = errors.New("the RabbitMQ node does not answer, as when it is cut off from its cluster; connecting again")
-
 // keepBound restores a group's exchanges, bindings and place in the roster at every heartbeat,
-// until ctx ends. The broker tells a consumer nothing when they are deleted.
-//
-// Nor does a node say that it is cut off from its cluster: it keeps its connections, and delivers
-// nothing. So a request that goes unanswered here ends the connection.
+// until ctx ends. The broker tells a consumer nothing when they are deleted, nor when its node is cut off.
 func (sub *subscription) keepBound(ctx context.Context, cons *consumer) {
 	c, r, s := sub.conn, cons.route, cons.session
-	timeout := onlyHostMajorityTimeout
-	if len(c.settings.Hosts) > 1 {
-		timeout = majorityTimeout
-	}
+	check := func() error { return sub.checkBindings(s, r) }
 	for failing := false; backoff.Sleep(ctx, c.heartbeat); {
-		asking, cancel := context.WithTimeoutCause(ctx, timeout, errCutOff)
-		err := c.await(asking, func() error { return sub.checkBindings(s, r) }, nil)
-		cancel()
+		err := c.await(ctx, func() error { return c.askMajority(s, check) }, nil)
 		if errors.Is(err, errCutOff) {
-			sub.log.Warn(errCutOff.Error(), "waited", timeout)
-			s.abort()
 			return
 		}
 		if isRefusal(err) && !failing && c.settings.AutoCreate {
