@@ -58,6 +58,7 @@ func (c *config) newClient(adjust func(*sarama.Config)) (*client, error) {
 		cut()
 		return nil, err
 	}
+	dialer.dialling = func() { c.nodes.hearFrom(inner) }
 	return &client{Client: inner, dialer: dialer, cut: cut}, nil
 }
 

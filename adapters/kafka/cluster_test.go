@@ -121,6 +121,21 @@ func testCutOff(t *testing.T, server *testenv.Server) {
 	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("after", "k"))
 	assert.Equal(t, "after", adaptertest.Receive(t, messages).UUID)
 	log.Await(t, "no longer in its cluster", "node="+coordinator.Addr())
+
+	// A process that starts now first hears of the nodes from another, and only its producer from that one.
+	nodes := addrs(target)
+	name := &movingName{from: "kafka.invalid:9092", to: nodes[node%3]}
+	late, lateLog := targetAt("kafka://"+name.from), &adaptertest.Log{}
+	late.Driver = kafka.Driver(name.option())
+	starting := late.Open(t, lateLog.Attach)
+	require.NoError(t, starting.Declare(t.Context(), topic))
+	name.moveTo(coordinator.Addr())
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+	defer cancel()
+	msg := adaptertest.Keyed("late", "k")
+	msg.SetContext(ctx)
+	_ = starting.Publisher().Publish(topic, msg) // It works if another node is asked for the leader.
+	lateLog.Await(t, "no longer in its cluster", "node="+coordinator.Addr())
 }
 
 var noReadTimeout = kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.ReadTimeout = time.Hour })
@@ -278,17 +293,21 @@ func testFindings(t *testing.T, target adaptertest.Target) {
 
 // movingName leads one address to another once it has moved, as a DNS name does.
 type movingName struct {
-	from, to string
+	from string
 
 	mu    sync.Mutex
-	moved bool
+	to    string
 	conns []net.Conn
+}
+
+func (m *movingName) option() kafka.Option {
+	return kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.Proxy.Enable, sc.Net.Proxy.Dialer = true, m })
 }
 
 func (m *movingName) Dial(network, addr string) (net.Conn, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.moved && addr == m.from {
+	if addr == m.from {
 		addr = m.to
 	}
 	conn, err := net.Dial(network, addr)
@@ -298,10 +317,10 @@ func (m *movingName) Dial(network, addr string) (net.Conn, error) {
 	return conn, err
 }
 
-func (m *movingName) move() {
+func (m *movingName) moveTo(addr string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.moved = true
+	m.to = addr
 	for _, conn := range m.conns {
 		_ = conn.Close()
 	}
@@ -312,8 +331,8 @@ func (m *movingName) move() {
 func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
 	old := sharedTarget(t)
 	topic, group := placedTopic(t, replacement, nil, []int32{1}), testenv.Name("group")
-	name := &movingName{from: addrs(old)[0], to: addrs(replacement)[0]}
-	old.Driver = kafka.Driver(kafka.WithSaramaConfig(func(sc *sarama.Config) { sc.Net.Proxy.Enable, sc.Net.Proxy.Dialer = true, name }))
+	name := &movingName{from: addrs(old)[0], to: addrs(old)[0]}
+	old.Driver = kafka.Driver(name.option())
 	broker := old.Open(t, onePartition)
 	messages := adaptertest.Subscribe(t, broker, topic, group)
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("before", "k")))
@@ -333,7 +352,7 @@ func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
 		}, adaptertest.Patience, poll)
 	}
 
-	name.move()
+	name.moveTo(addrs(replacement)[0])
 	adaptertest.PublishEventually(t, broker, topic, adaptertest.Keyed("after", "k"))
 	require.EqualValues(t, 3, fetchBlock(t, replacement, topic, 0).HighWaterMarkOffset, "the record was confirmed and not stored")
 	for _, want := range []string{"theirs", "theirs", "after"} {

@@ -18,6 +18,8 @@ type dialer struct {
 	watch *nodeWatch
 	// admit, if set, can refuse an address before anything is sent to it.
 	admit func(addr string) error
+	// dialling, if set, is called for each new socket.
+	dialling func()
 	// received counts the bytes that its sockets have read.
 	received atomic.Int64
 	// held is how long the node has been asked to hold its answer, as a time.Duration.
@@ -44,7 +46,7 @@ func newDialer(alive context.Context, sc *sarama.Config, watch *nodeWatch) *dial
 // until returns a dialer whose sockets close when ctx ends. Its sc is the
 // client's configuration, for connections of the caller's own.
 func (d *dialer) until(ctx context.Context, watch *nodeWatch) *dialer {
-	own := &dialer{alive: ctx, sc: new(*d.sc), dial: d.dial, watch: watch}
+	own := &dialer{alive: ctx, sc: new(*d.sc), dial: d.dial, watch: watch, dialling: d.dialling}
 	own.sc.Net.Proxy.Dialer = own
 	return own
 }
@@ -52,6 +54,9 @@ func (d *dialer) until(ctx context.Context, watch *nodeWatch) *dialer {
 func (d *dialer) Dial(network, addr string) (net.Conn, error) {
 	if d.alive.Err() != nil {
 		return nil, net.ErrClosed
+	}
+	if d.dialling != nil {
+		d.dialling()
 	}
 	if d.admit != nil {
 		if err := d.admit(addr); err != nil {

@@ -85,6 +85,16 @@ func (w *nodeWatch) sawNodes(nodes []*sarama.Broker) {
 	}
 }
 
+// hearFrom takes note of the nodes that a client knows. Only the client that asked a node which is
+// cut off may know that one. It does not wait, because sarama dials under locks of its own.
+func (w *nodeWatch) hearFrom(client sarama.Client) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.alive.Err() == nil {
+		w.probes.Go(func() { w.sawNodes(client.Brokers()) })
+	}
+}
+
 // node needs w.mu.
 func (w *nodeWatch) node(addr string) *node {
 	n := w.nodes[addr]

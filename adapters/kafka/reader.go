@@ -120,7 +120,6 @@ func (r *reader) run(ctx context.Context) {
 // place gives each partition that has no fetcher to that of its leader, and returns the new fetchers.
 func (r *reader) place() (fresh []*fetcher) {
 	client, topic := r.member.client, r.member.topic
-	r.member.conn.cfg.nodes.sawNodes(client.Brokers())
 	// Asking for a leader that is missing would cost a refresh each time.
 	led, _ := client.WritablePartitions(topic)
 	leaders := map[int32]string{}
