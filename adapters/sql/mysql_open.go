@@ -48,7 +48,8 @@ func (m *mySQL) open(cfg config, edits []func(*mysql.Config)) (*stdsql.DB, error
 	if err != nil {
 		return nil, err
 	}
-	return stdsql.OpenDB(mySQLConnector{connector, m, int(math.Ceil(cfg.PublishTimeout.Seconds()))}), nil
+	connector = mySQLConnector{connector, m, int(math.Ceil(cfg.PublishTimeout.Seconds()))}
+	return stdsql.OpenDB(mysqldsn.Bounded(connector, native.Timeout)), nil
 }
 
 // mySQLConnector sets up and checks each new connection, since after a failover it

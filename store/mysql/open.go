@@ -17,5 +17,5 @@ func (impl) Open(url string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sql.OpenDB(connector), nil
+	return sql.OpenDB(mysqldsn.Bounded(connector, cfg.Timeout)), nil
 }

@@ -4,10 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"time"
 )
 
 // FromDB adapts a database/sql pool.
-func FromDB(db *sql.DB) Pool { return stdPool{stdQuerier{db}, db} }
+func FromDB(db *sql.DB) Pool { return stdPool{db, newTurns(db)} }
 
 // StdExecer is the write half of *sql.Tx and of its wrappers.
 type StdExecer interface {
@@ -57,16 +58,39 @@ func (s stdQuerier) Query(ctx context.Context, each func(Scan) error, query stri
 }
 
 type stdPool struct {
-	stdQuerier
-	db *sql.DB
+	db    *sql.DB
+	turns turns
 }
 
 func (p stdPool) Acquire(ctx context.Context) (Conn, error) {
-	conn, err := p.db.Conn(ctx)
+	end, err := p.turns.take(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return stdConn{stdQuerier{conn}, conn}, nil
+	conn, err := p.db.Conn(ctx)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return stdConn{stdQuerier{conn}, conn, end}, nil
+}
+
+func (p stdPool) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	end, err := p.turns.take(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer end()
+	return stdQuerier{p.db}.Exec(ctx, query, args...)
+}
+
+func (p stdPool) Query(ctx context.Context, each func(Scan) error, query string, args ...any) error {
+	end, err := p.turns.take(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	return stdQuerier{p.db}.Query(ctx, each, query, args...)
 }
 
 func (p stdPool) Stats() Stats {
@@ -76,8 +100,13 @@ func (p stdPool) Stats() Stats {
 
 type stdConn struct {
 	stdQuerier
-	conn *sql.Conn
+	conn    *sql.Conn
+	endTurn func()
 }
+
+// closingTime is how long a connection that was closed keeps its turn. A cancelled transaction
+// closes it from another goroutine, and database/sql does not say when its place is free.
+const closingTime = 50 * time.Millisecond
 
 func (c stdConn) Begin(ctx context.Context, level sql.IsolationLevel) (Tx, error) {
 	tx, err := c.conn.BeginTx(ctx, &sql.TxOptions{Isolation: level})
@@ -104,11 +133,18 @@ func (c stdConn) Raw(f func(any) error) (err error) {
 	})
 }
 
-func (c stdConn) Release() { _ = c.conn.Close() }
+func (c stdConn) Release() {
+	if c.conn.Close() == nil {
+		c.endTurn()
+	} else {
+		time.AfterFunc(closingTime, c.endTurn)
+	}
+}
 
 // Discard uses the one way that database/sql has to close a pooled connection.
 func (c stdConn) Discard() {
 	_ = c.Raw(func(any) error { return driver.ErrBadConn })
+	time.AfterFunc(closingTime, c.endTurn)
 }
 
 type stdTx struct {

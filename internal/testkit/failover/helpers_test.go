@@ -78,11 +78,13 @@ func (s *service) Write(p []byte) (int, error) {
 	return s.log.Write(p)
 }
 
-func (s *service) hasLogged(text string) bool {
+func (s *service) logged() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return strings.Contains(s.log.String(), text)
+	return s.log.String()
 }
+
+func (s *service) hasLogged(text string) bool { return strings.Contains(s.logged(), text) }
 
 func (s *service) once(ctx context.Context, id string) (bool, error) {
 	return s.store.Once(ctx, key(id), func(ctx context.Context) error { return s.Effect(ctx, id) })

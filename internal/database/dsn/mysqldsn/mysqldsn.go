@@ -3,10 +3,13 @@ package mysqldsn
 
 import (
 	"cmp"
+	"context"
+	"database/sql/driver"
 	"fmt"
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -37,6 +40,27 @@ func Parse(rawURL string) (*mysql.Config, error) {
 	cfg.Passwd, _ = u.User.Password()
 	cfg.Timeout = cmp.Or(cfg.Timeout, dsn.ConnectTimeout)
 	return cfg, nil
+}
+
+// Bounded gives all of connecting the limit, unless that is 0. The driver's own timeout ends
+// at the dial, and database/sql may connect with no deadline, so a frozen server would hold it for good.
+func Bounded(connector driver.Connector, limit time.Duration) driver.Connector {
+	if limit <= 0 {
+		return connector
+	}
+	return bounded{connector, limit}
+}
+
+type bounded struct {
+	driver.Connector
+
+	limit time.Duration
+}
+
+func (b bounded) Connect(ctx context.Context) (driver.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.limit)
+	defer cancel()
+	return b.Connector.Connect(ctx)
 }
 
 // parseDSN contains the driver's panic over options that it has removed.
