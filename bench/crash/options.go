@@ -105,10 +105,16 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	if fs.NArg() > 0 {
 		return o, errors.New("only flags are accepted; see -help")
 	}
+	var idle error
+	fs.Visit(func(f *flag.Flag) {
+		if !o.failover && strings.HasPrefix(f.Usage, "with -failover,") {
+			idle = fmt.Errorf("-%s needs -failover", f.Name)
+		}
+	})
 	// Not as the flags' defaults, which -help would print, passwords and all.
 	o.broker = cmp.Or(o.broker, os.Getenv("ONCEMILL_BROKER_URL"))
 	o.db = cmp.Or(o.db, os.Getenv("ONCEMILL_DATABASE_URL"))
-	return o, o.validate()
+	return o, cmp.Or(idle, o.validate())
 }
 
 func (o options) validate() error {
@@ -151,6 +157,8 @@ func (o options) validate() error {
 		return errors.New("-failover needs a real -guard, and takes no -move-to, -wipe-broker, -kill-servers or -outages")
 	case min(o.brokerFailovers, o.dbFailovers, o.rolls) < 0 || max(o.brokerFailovers, o.dbFailovers, o.rolls) > maxFaults:
 		return fmt.Errorf("-broker-failovers, -db-failovers and -rolls must be from 0 to %d", maxFaults)
+	case o.failover && (o.brokerFailovers+o.dbFailovers+o.rolls == 0 || o.resumeWithin <= 0):
+		return errors.New("-failover needs some -broker-failovers, -db-failovers or -rolls, and -resume-within above 0")
 	case o.resume != "" && (o.turns() || o.naive):
 		return errors.New("-resume takes no -move-to, -wipe-broker or -naive")
 	case o.turns() && (o.control() || o.planted.Outages > 0 || o.ship == 0):

@@ -168,7 +168,7 @@ cmd_ctl() {
 	case ${1:-} in
 	leader) cluster_leader "${2:-}" || die "$NAME has no leader${2:+ for $2}" ;;
 	kill | stop | freeze | thaw | cut-off)
-		[[ ${2:-} =~ ^[1-${#NODES[@]}]$ ]] || die "$1 needs a node: ${NODES[*]}"
+		[[ ${*:2} =~ ^[1-${#NODES[@]}]$ ]] || die "$1 needs one node: ${NODES[*]}"
 		on "$2" node_ctl "$1"
 		;;
 	*)
