@@ -103,7 +103,8 @@ type Tx interface {
 
 // Publisher returns a publisher that adds messages in tx, which must be on the
 // store's database. If one message of a call is refused, none is added, and tx
-// can still be used.
+// can still be used. A call ends with its first message's context, or after a
+// minute if that has no deadline.
 func (o *Outbox) Publisher(tx Tx) message.Publisher { return txPublisher{o, tx} }
 
 var errNilTx = errors.New("outbox: the transaction is nil")
@@ -120,7 +121,7 @@ func (p txPublisher) Publish(topic string, msgs ...*message.Message) error {
 	if len(msgs) == 0 {
 		return nil
 	}
-	if err := p.box.add(dbconn.AtOnce(dbconn.FromExecer(p.tx)), topic, msgs); err != nil {
+	if err := p.box.add(dbconn.AtOnce(dbconn.Limited(dbconn.FromExecer(p.tx))), topic, msgs); err != nil {
 		return err
 	}
 	p.box.waker.RowsWritten()

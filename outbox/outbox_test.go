@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"fmt"
 	"strconv"
 	"strings"
@@ -92,6 +93,37 @@ func TestRefusalsLeaveTheTransactionUsable(t *testing.T) {
 		small, err := outbox.New(r.st, outbox.Config{MaxPayloadBytes: 1})
 		require.NoError(t, err)
 		require.ErrorIs(t, small.Publisher(tx).Publish("t", keyed("12", "k")), oncemill.ErrTooLarge)
+	})
+}
+
+// deadlineTx notes how long each statement was given.
+type deadlineTx struct {
+	*sql.Tx
+
+	deadline time.Time
+}
+
+func (d *deadlineTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	d.deadline, _ = ctx.Deadline()
+	return d.Tx.ExecContext(ctx, query, args...)
+}
+
+// The deadline of BeginTx does not end a statement that waits for a frozen server.
+func TestPublishInTheCallersTransactionHasADeadline(t *testing.T) {
+	eachRig(t, func(t *testing.T, r rig) {
+		begun, err := r.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		defer begun.Rollback()
+		tx, msg := &deadlineTx{Tx: begun}, keyed("1", "k")
+		require.NoError(t, r.box.Publisher(tx).Publish("t", msg))
+		assert.NotZero(t, tx.deadline)
+
+		own := time.Now().Add(time.Hour)
+		ctx, cancel := context.WithDeadline(t.Context(), own)
+		defer cancel()
+		msg.SetContext(ctx)
+		require.NoError(t, r.box.Publisher(tx).Publish("t", msg))
+		assert.Equal(t, own, tx.deadline)
 	})
 }
 

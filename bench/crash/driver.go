@@ -30,8 +30,8 @@ import (
 type aroundCommit func(commit func() error) error
 
 // openWrapped opens a database through its real driver, wrapped to see commits.
-// The MySQL driver gives a COMMIT no context, so there readTimeout bounds it, unless that is 0.
-func openWrapped(rawURL string, readTimeout time.Duration, around aroundCommit) (*sql.DB, store.Dialect, error) {
+// Unless it is 0, timeout bounds what may have no context: connecting, and a COMMIT on MySQL.
+func openWrapped(rawURL string, timeout time.Duration, around aroundCommit) (*sql.DB, store.Dialect, error) {
 	kind, err := dburl.Name(rawURL)
 	if err != nil {
 		return nil, store.Dialect{}, err
@@ -42,13 +42,14 @@ func openWrapped(rawURL string, readTimeout time.Duration, around aroundCommit) 
 		if err != nil {
 			return nil, store.Dialect{}, dsn.ErrMalformed
 		}
+		cfg.ConnectTimeout = cmp.Or(cfg.ConnectTimeout, timeout)
 		return sql.OpenDB(connector{stdlib.GetConnector(*cfg), around}), postgres.Dialect(), nil
 	case "mysql":
 		cfg, err := mysqldsn.Parse(rawURL)
 		if err != nil {
 			return nil, store.Dialect{}, err
 		}
-		cfg.Logger, cfg.ReadTimeout = &mysqldriver.NopLogger{}, cmp.Or(cfg.ReadTimeout, readTimeout)
+		cfg.Logger, cfg.ReadTimeout = &mysqldriver.NopLogger{}, cmp.Or(cfg.ReadTimeout, timeout)
 		inner, err := mysqldriver.NewConnector(cfg)
 		if err != nil {
 			return nil, store.Dialect{}, err

@@ -135,6 +135,7 @@ func (w *worker) write(ctx context.Context, tx *sql.Tx, s stream, ids []int) err
 	for i, id := range ids {
 		text := strconv.Itoa(id)
 		msgs[i] = message.NewMessage(string(s)+text, []byte(text))
+		msgs[i].SetContext(ctx)
 		msgs[i].Metadata.Set(oncemill.MetadataBizID, text)
 		if s != twins {
 			msgs[i].Metadata.Set(oncemill.MetadataKey, w.accountKey(id))

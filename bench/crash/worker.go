@@ -91,11 +91,11 @@ func workerMain(encoded string) int {
 
 func (w *worker) run(ctx context.Context) error {
 	role := roleOf(w.Slot)
-	before, after, readTimeout := nowhere, afterCommit, time.Duration(0)
+	before, after, timeout := nowhere, afterCommit, time.Duration(0)
 	if role == roleProducer {
-		before, after, readTimeout = beforeSubmit, afterSubmit, producerTimeout
+		before, after, timeout = beforeSubmit, afterSubmit, producerTimeout
 	}
-	db, dialect, err := openWrapped(w.DB, readTimeout, func(commit func() error) error {
+	db, dialect, err := openWrapped(w.DB, timeout, func(commit func() error) error {
 		w.pass(before)
 		err := commit()
 		if err == nil {

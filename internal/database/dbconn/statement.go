@@ -30,6 +30,20 @@ func (a atOnce) Queue(ctx context.Context, s Statement) error {
 	return s.Check(a.x.Exec(ctx, s.Query, s.Args...))
 }
 
+// Limited gives [StatementLimit] to statements that no watched pool follows.
+func Limited(x Execer) Execer { return limited{x} }
+
+type limited struct{ x Execer }
+
+func (l limited) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	if _, hasOwn := ctx.Deadline(); hasOwn {
+		return l.x.Exec(ctx, query, args...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, StatementLimit)
+	defer cancel()
+	return l.x.Exec(ctx, query, args...)
+}
+
 // Snapshot returns s with arguments that its caller can no longer change, and about
 // how many bytes it has. It reports false if an argument cannot be copied.
 func (s Statement) Snapshot() (_ Statement, bytes int, ok bool) {
