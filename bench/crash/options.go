@@ -114,7 +114,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	// Not as the flags' defaults, which -help would print, passwords and all.
 	o.broker = cmp.Or(o.broker, os.Getenv("ONCEMILL_BROKER_URL"))
 	o.db = cmp.Or(o.db, os.Getenv("ONCEMILL_DATABASE_URL"))
-	return o, cmp.Or(idle, o.validate())
+	return o, cmp.Or(o.validate(), idle)
 }
 
 func (o options) validate() error {
