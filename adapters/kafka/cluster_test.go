@@ -326,6 +326,21 @@ func (m *movingName) moveTo(addr string) {
 	}
 }
 
+// useUpProducerIDs keeps a cluster from giving out an id that a test takes without asking.
+func useUpProducerIDs(t *testing.T, target adaptertest.Target, last int64) {
+	t.Helper()
+	nodes, _, err := admin(t, target).DescribeCluster()
+	require.NoError(t, err)
+	for _, listed := range nodes {
+		node := firstNode(t, targetAt("kafka://"+listed.Addr()))
+		for id := int64(-1); id < last; { // -1 is also the answer of a node that is fetching a block of ids
+			res, err := node.InitProducerID(&sarama.InitProducerIDRequest{})
+			require.NoError(t, err)
+			id = res.ProducerID
+		}
+	}
+}
+
 // A running client finds another cluster behind its address. There the topic has
 // records at the offsets that it has read, and another producer has its id.
 func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
@@ -333,12 +348,14 @@ func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
 	topic, group := placedTopic(t, replacement, nil, []int32{1}), testenv.Name("group")
 	name := &movingName{from: addrs(old)[0], to: addrs(old)[0]}
 	old.Driver = kafka.Driver(name.option())
-	broker := old.Open(t, onePartition)
+	log := &adaptertest.Log{}
+	broker := old.Open(t, onePartition, log.Attach)
 	messages := adaptertest.Subscribe(t, broker, topic, group)
 	require.NoError(t, broker.Publisher().Publish(topic, adaptertest.Keyed("before", "k")))
 	adaptertest.Receive(t, messages)
 
 	ours := fetchBlock(t, old, topic, 0).RecordsSet[0].RecordBatch
+	useUpProducerIDs(t, replacement, ours.ProducerID)
 	for sequence := range int32(2) {
 		produce := &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: 30_000}
 		produce.AddBatch(topic, 0, &sarama.RecordBatch{
@@ -358,4 +375,6 @@ func testReplacedCluster(t *testing.T, replacement adaptertest.Target) {
 	for _, want := range []string{"theirs", "theirs", "after"} {
 		assert.Equal(t, want, string(adaptertest.Receive(t, messages).Payload))
 	}
+	// The new cluster does not list the URL's address, which must outlive a roll call.
+	assert.Never(t, func() bool { return log.Has("no longer in its cluster") }, 6*time.Second, poll)
 }

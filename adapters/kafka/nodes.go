@@ -36,6 +36,8 @@ type nodeWatch struct {
 	log *slog.Logger
 	// sarama makes a configuration for the [rollCall].
 	sarama func() *sarama.Config
+	// seeds are the addresses in the URL.
+	seeds []string
 	// several is set once the cluster is known to have more than one node. With
 	// nowhere else to go, it is better to keep waiting.
 	several atomic.Bool
@@ -60,7 +62,7 @@ type node struct {
 }
 
 func newNodeWatch(c *config) *nodeWatch {
-	w := &nodeWatch{log: c.Logger, sarama: c.sarama, nodes: map[string]*node{}, dropped: map[string]context.Context{}}
+	w := &nodeWatch{log: c.Logger, sarama: c.sarama, seeds: c.addrs, nodes: map[string]*node{}, dropped: map[string]context.Context{}}
 	w.several.Store(len(c.addrs) > 1)
 	w.alive, w.stop = context.WithCancel(context.Background())
 	return w

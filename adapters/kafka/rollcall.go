@@ -14,7 +14,7 @@ import (
 
 const (
 	rollCallInterval = 5 * time.Second
-	// witnesses is how many nodes are asked. One may be cut off, and one down.
+	// witnesses is how many nodes are asked, beside those in the URL. One may be cut off, and one down.
 	witnesses = 3
 )
 
@@ -41,7 +41,14 @@ func (w *nodeWatch) callRoll() {
 		w.mu.Lock()
 		listed := slices.Clone(w.listed)
 		w.mu.Unlock()
-		lists := rc.ask(listed[:min(witnesses, len(listed))])
+		var asked []string
+		for i, addr := range listed {
+			// Clients start from the URL's addresses, so each must get to show where it leads now.
+			if i < witnesses || slices.Contains(w.seeds, addr) {
+				asked = append(asked, addr)
+			}
+		}
+		lists := rc.ask(asked)
 		for _, addr := range listed {
 			w.setDropped(addr, isDropped(addr, lists))
 		}
@@ -97,7 +104,11 @@ func (rc *rollCall) hangUpExcept(keep []string) {
 }
 
 // isDropped needs all the other witnesses to agree, since one that is cut off has an old list.
+// An address that answers without naming itself has become another name for some node, as DNS names do.
 func isDropped(addr string, lists map[string][]string) (dropped bool) {
+	if own, answered := lists[addr]; answered && !slices.Contains(own, addr) {
+		return false
+	}
 	for witness, list := range lists {
 		if witness != addr {
 			if slices.Contains(list, addr) {

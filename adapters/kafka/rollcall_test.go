@@ -15,4 +15,5 @@ func TestOnlyAllOtherWitnessesCanDropANode(t *testing.T) {
 	assert.False(t, isDropped("c", lists))
 	assert.False(t, isDropped("a", map[string][]string{"a": {"a"}}), "it is the last node that answers")
 	assert.False(t, isDropped("a", nil))
+	assert.False(t, isDropped("a", map[string][]string{"a": {"b", "c"}, "b": {"b", "c"}}), "its name now leads to another node")
 }
