@@ -44,10 +44,8 @@ func (c *conn) declare(ctx context.Context, own route, routes []route) error {
 	}
 	return topologyError(c.await(ctx, func() error {
 		if len(routes) == 0 {
-			return c.askMajority(s, func() error {
-				_, err := own.declareExchange(s)
-				return err
-			})
+			_, err := c.declareTopic(s, own)
+			return err
 		}
 		for i, r := range routes {
 			declared, err := c.declareGroup(s, r)
@@ -62,13 +60,18 @@ func (c *conn) declare(ctx context.Context, own route, routes []route) error {
 	}, nil))
 }
 
-// declareGroup creates a group's queue and bindings, and returns r with the settings that its queue has.
-func (c *conn) declareGroup(s *session, r route) (route, error) {
-	var bound bool
-	err := c.askMajority(s, func() (err error) {
+// declareTopic is [route.declareExchange] as the first request of a declaration, which finds a node that is cut off.
+func (c *conn) declareTopic(s *session, r route) (bound bool, err error) {
+	err = c.askMajority(s, func() (err error) {
 		bound, err = r.declareExchange(s)
 		return err
 	})
+	return bound, err
+}
+
+// declareGroup creates a group's queue and bindings, and returns r with the settings that its queue has.
+func (c *conn) declareGroup(s *session, r route) (route, error) {
+	bound, err := c.declareTopic(s, r)
 	if err != nil {
 		return r, err
 	}
