@@ -31,6 +31,9 @@ var (
 	controls   = []string{guardNone, guardSplit, guardWatermill, guardRequeue}
 )
 
+// failoverFlags do nothing without -failover.
+var failoverFlags = []string{"broker-failovers", "db-failovers", "rolls", "resume-within"}
+
 const (
 	cacheMemory = "memory"
 	maxOrders   = 100_000_000
@@ -107,7 +110,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	}
 	var idle error
 	fs.Visit(func(f *flag.Flag) {
-		if !o.failover && strings.HasPrefix(f.Usage, "with -failover,") {
+		if !o.failover && slices.Contains(failoverFlags, f.Name) {
 			idle = fmt.Errorf("-%s needs -failover", f.Name)
 		}
 	})

@@ -143,8 +143,6 @@ func (r *run) tearDown(ctx context.Context) {
 		if err := r.healClusters(context.WithoutCancel(ctx)); err != nil {
 			say(r.stderr, "%v", err)
 		}
-	}
-	if r.board != nil {
 		r.board.unmap()
 	}
 	if r.boardFile != nil {
