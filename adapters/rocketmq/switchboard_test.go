@@ -28,6 +28,7 @@ const (
 	requestPull           = 11
 	requestEndOffset      = 30
 	requestViewMessage    = 33
+	requestHeartbeat      = 34
 	requestSendBack       = 36
 	requestEndTransaction = 37
 	requestRoute          = 105

@@ -80,6 +80,34 @@ func TestABrokerThatMovesIsFollowed(t *testing.T) {
 	expect(t, messages, []string{"after"})
 }
 
+// The timeout is so long that only the news of the election can end the wait for the heartbeat's answer.
+func TestAFrozenMasterIsLeftOnceAnotherIsNamed(t *testing.T) {
+	t.Parallel()
+	names, frozen, elected := newSwitchboard(t), newSwitchboard(t), newSwitchboard(t)
+	names.editAnswers(strings.NewReplacer(names.Addr(), frozen.Addr()).Replace)
+	direct := target(t).Open(t, with("queues", "1"))
+	topic := adaptertest.Topic(t, direct, group)
+	var log adaptertest.Log
+	broker := target(t).Open(t, via(names.url), log.AttachWarnings, func(cfg *adapters.Config) { cfg.ConnectTimeout = time.Hour })
+	messages := adaptertest.Subscribe(t, broker, topic, group)
+	expect(t, messages, publish(t, direct, topic, "before", 1))
+	awaitCommitted(t, topic, 1)
+
+	var waiting atomic.Bool
+	frozen.inject(func(req *remoting.Command) int {
+		if req.Code != requestHeartbeat {
+			return 0
+		}
+		waiting.Store(true)
+		return swallow
+	})
+	eventually(t, "a heartbeat", waiting.Load)
+	frozen.Stall()
+	names.editAnswers(strings.NewReplacer(names.Addr(), elected.Addr()).Replace)
+	expect(t, messages, publish(t, direct, topic, "after", 1))
+	log.Await(t, "has a new master")
+}
+
 func TestNameServersThatDisagreeHideNoQueue(t *testing.T) {
 	t.Parallel()
 	direct := target(t).Open(t)
