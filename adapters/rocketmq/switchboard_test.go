@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,9 +47,11 @@ type switchboard struct {
 
 	url                string
 	nameServer, broker string
-	fault              atomic.Pointer[fault]
-	edit               atomic.Pointer[func(answer string) string]
-	pipes              sync.WaitGroup
+	// afterwards gets the broker's requests that store no message. It is usually the same server.
+	afterwards string
+	fault      atomic.Pointer[fault]
+	edit       atomic.Pointer[func(answer string) string]
+	pipes      sync.WaitGroup
 }
 
 // fault may answer a request in the server's place, with a code other than 0, or swallow it.
@@ -64,9 +67,12 @@ func (s *switchboard) editAnswers(edit func(answer string) string) { s.edit.Stor
 // newSwitchboard speaks TLS to its clients if it is given a config for that.
 func newSwitchboard(t *testing.T, secure ...*tls.Config) *switchboard {
 	t.Helper()
-	u, err := url.Parse(testenv.URL(t, testenv.RocketMQ))
-	require.NoError(t, err)
-	s := &switchboard{nameServer: u.Host, broker: brokerAddr(t)}
+	broker := brokerAddr(t)
+	return startSwitchboard(t, &switchboard{nameServer: nameServerAddr(t), broker: broker, afterwards: broker}, secure...)
+}
+
+func startSwitchboard(t *testing.T, s *switchboard, secure ...*tls.Config) *switchboard {
+	t.Helper()
 	s.inject(func(*remoting.Command) int { return 0 })
 	s.editAnswers(func(answer string) string { return answer })
 
@@ -77,8 +83,7 @@ func newSwitchboard(t *testing.T, secure ...*tls.Config) *switchboard {
 	}
 	s.Proxy, err = faultproxy.New(listener.Addr().String())
 	require.NoError(t, err)
-	u.Host = s.Addr()
-	s.url = u.String()
+	s.url = "rocketmq://" + s.Addr()
 	s.pipes.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -99,7 +104,7 @@ func newSwitchboard(t *testing.T, secure ...*tls.Config) *switchboard {
 func (s *switchboard) serve(client net.Conn) {
 	defer client.Close()
 	servers := map[string]net.Conn{}
-	for _, addr := range []string{s.nameServer, s.broker} {
+	for _, addr := range slices.Compact([]string{s.nameServer, s.broker, s.afterwards}) {
 		server, err := net.Dial("tcp", addr) //nolint:noctx // Loopback.
 		if err != nil {
 			return
@@ -124,6 +129,8 @@ func (s *switchboard) serve(client net.Conn) {
 			_, _ = client.Write(res.Frame())
 		case req.Code == requestRoute || req.Code == requestCluster:
 			_, _ = servers[s.nameServer].Write(req.Frame())
+		case !slices.Contains([]int{requestSend, requestSendBatch, requestSendBack}, req.Code):
+			_, _ = servers[s.afterwards].Write(req.Frame())
 		default:
 			_, _ = servers[s.broker].Write(req.Frame())
 		}

@@ -32,6 +32,7 @@ const (
 	reqSendBatch        = 320
 	reqTopicConfig      = 351
 	reqGroupConfig      = 352
+	reqReplication      = 907
 	reqEpochs           = 1007
 )
 

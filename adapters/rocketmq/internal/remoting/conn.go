@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,6 +18,7 @@ var ErrConnectionLost = errors.New("connection lost")
 type conn struct {
 	socket  net.Conn
 	writing chan struct{} // held for the length of a write
+	role    atomic.Int32  // see [Client.isElected]
 
 	mu      sync.Mutex
 	opaque  int32

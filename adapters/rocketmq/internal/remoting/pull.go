@@ -136,7 +136,10 @@ func (c *Client) SendBack(ctx context.Context, addr, group string, q Queue, msg 
 		"unitMode":          "false",
 		"maxReconsumeTimes": strconv.Itoa(maxRetries),
 	}})
-	return err
+	if err != nil {
+		return err
+	}
+	return c.stillMaster(ctx, addr)
 }
 
 func queueFields(group string, q Queue) map[string]string {

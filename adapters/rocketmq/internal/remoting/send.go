@@ -30,6 +30,9 @@ func (c *Client) Send(ctx context.Context, addr, group string, msg *primitive.Me
 	if res.Code != codeSuccess {
 		return primitive.SendResult{}, refusal(addr, res)
 	}
+	if err := c.stillMaster(ctx, addr); err != nil {
+		return primitive.SendResult{}, err
+	}
 	offset, err := intField(res, "queueOffset")
 	return primitive.SendResult{
 		Status:        primitive.SendOK,
