@@ -172,7 +172,7 @@ func (a *application) try(ctx context.Context) (_ Result, again bool) {
 		return a.stepFailed(err, fmt.Errorf("protect the transaction: %w", t.cause(err)))
 	}
 
-	if found := t.verify(t.closeQueue(a.work(t.ctx, t, fresh))); found.err != nil {
+	if found := t.verify(t.run(a.work, fresh)); found.err != nil {
 		return a.workFailed(ctx, t, found, fresh)
 	}
 

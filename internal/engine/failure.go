@@ -163,6 +163,8 @@ func (t *Tx) verify(workErr error) findings {
 	switch {
 	case errors.Is(err, dialect.ErrLeaked):
 		return findings{err: errors.Join(broken(err), workErr), leaked: true}
+	case errors.Is(context.Cause(t.ctx), dbconn.ErrReplaced):
+		return findings{err: dbconn.ErrReplaced, disconnected: true, outage: true} // workErr is only its echo
 	case t.ctx.Err() != nil:
 		return findings{err: t.cause(workErr)}
 	case err == nil:

@@ -118,6 +118,18 @@ func (t *Tx) protect(mark string) (err error) {
 	return err
 }
 
+// run does the work and what it has queued. If the server is replaced meanwhile, the transaction is aborted.
+func (t *Tx) run(work Work, fresh []int) error {
+	if server := t.engine.db.Server(); server != nil {
+		label, receipt := t.killer.label, t.receipt
+		isAnother := func(ctx context.Context, q dbconn.Querier) (bool, error) {
+			return server.IsAnother(ctx, q, label, receipt)
+		}
+		defer dbconn.Escort(t.conn, isAnother, t.Abort)()
+	}
+	return t.closeQueue(work(t.ctx, t, fresh))
+}
+
 func (t *Tx) commit() error {
 	t.ended.Store(true)
 	if !t.spareSession() { // a commit that is under way is left to finish

@@ -114,9 +114,11 @@ func (s *server) Label(ctx context.Context, conn dbconn.Conn, tx dbconn.Querier,
 	if label, ok := s.labels.Get(key); ok {
 		return label, nil
 	}
-	// Some clusters refuse named locks. Kill then finds nothing.
-	if _, err := tx.Exec(ctx, fmt.Sprintf("DO GET_LOCK("+labelLock+", 0)", token)); err != nil && (impl{}).Classify(err) != dialect.Refused {
-		return 0, err
+	if _, err := tx.Exec(ctx, fmt.Sprintf("DO GET_LOCK("+labelLock+", 0)", token)); err != nil {
+		if (impl{}).Classify(err) != dialect.Refused {
+			return 0, err
+		}
+		token = 0 // Some clusters refuse named locks. Kill then finds nothing.
 	}
 	s.labels.Add(key, token)
 	return token, nil
@@ -129,4 +131,12 @@ func (*server) Kill(ctx context.Context, q dbconn.Querier, label int64) (bool, e
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// IsAnother goes by the label, which only the session's own server knows.
+func (*server) IsAnother(ctx context.Context, q dbconn.Querier, label int64, _ dialect.Receipt) (another bool, err error) {
+	if label != 0 {
+		err = dbconn.QueryRow(ctx, q, fmt.Sprintf("SELECT IS_USED_LOCK("+labelLock+") IS NULL", label), nil, &another)
+	}
+	return another, err
 }

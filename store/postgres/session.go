@@ -78,3 +78,11 @@ func (server) Kill(ctx context.Context, q dbconn.Querier, label int64) (killed b
 	err = q.Query(ctx, func(scan dbconn.Scan) error { return scan(&killed) }, query, args...)
 	return killed, err
 }
+
+// IsAnother does not go by the label, which a transaction loses as soon as a statement fails.
+func (server) IsAnother(ctx context.Context, q dbconn.Querier, _ int64, r dialect.Receipt) (bool, error) {
+	var now int64
+	query, args := impl{}.Bind("SELECT "+started, nil)
+	err := dbconn.QueryRow(ctx, q, query, args, &now)
+	return r.Started != 0 && now != r.Started, err
+}

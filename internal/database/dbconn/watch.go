@@ -94,8 +94,8 @@ func (w *watched) Exec(ctx context.Context, query string, args ...any) (int64, e
 	return conn.Exec(ctx, query, args...)
 }
 
-// Query now and then asks whether its connection could write. A relay that only
-// reads would otherwise poll a former primary for ever, and find nothing to send.
+// Query now and then asks whether its connection could write. A process that only
+// reads would otherwise be shown a former primary's stale rows for ever.
 func (w *watched) Query(ctx context.Context, each func(Scan) error, query string, args ...any) error {
 	if due(&w.used, 2*Patience) {
 		if conn, err := w.borrow(ctx); err == nil {

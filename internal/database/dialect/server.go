@@ -52,6 +52,9 @@ type Server interface {
 	// Kill ends that session and frees its locks, and reports whether it was there.
 	// It never ends another, even behind a proxy or after a failover.
 	Kill(ctx context.Context, q dbconn.Querier, label int64) (bool, error)
+	// IsAnother reports whether q's server is not the one of the open transaction that has that
+	// label, and in which r was given. It is false if that cannot be told.
+	IsAnother(ctx context.Context, q dbconn.Querier, label int64, r Receipt) (bool, error)
 }
 
 // Flown is the result of [Server.Fly].

@@ -142,7 +142,7 @@ func TestReadOnlyConnectionsAreDropped(t *testing.T) {
 	})
 }
 
-// An idle relay only reads, and a former primary would never show it a row.
+// A former primary refuses no read, and would show stale rows for ever.
 func TestAReaderLeavesAReadOnlyServer(t *testing.T) {
 	eachAtOnce(t, func(t *testing.T, db *testdb.DB) {
 		s := newHookedService(t, db, nil)
