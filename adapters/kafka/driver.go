@@ -74,11 +74,7 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 	if err != nil {
 		return nil, err
 	}
-	var members []*sarama.Broker
-	if err := cfg.withCluster(ctx, func(_ sarama.ClusterAdmin, nodes []*sarama.Broker) error {
-		members = nodes
-		return nil
-	}); err != nil {
+	if err := cfg.withAdmin(ctx, func(sarama.ClusterAdmin) error { return nil }); err != nil {
 		cfg.nodes.close()
 		return nil, cfg.explainOpen(err)
 	}
@@ -87,7 +83,7 @@ func open(ctx context.Context, s driver.Settings, opts []Option) (*conn, error) 
 		batching: newLazyProducer(cfg, func(*sarama.Config) {}),
 		solo:     newLazyProducer(cfg, oneRecordPerBatch),
 		bursts:   newBurstWriters(cfg),
-		checker:  newChecker(cfg, members),
+		checker:  newChecker(cfg),
 	}, nil
 }
 

@@ -25,29 +25,20 @@ const (
 // each check, so it never waits behind a batch or on a dead socket.
 type checker struct {
 	dialer *dialer
-	seeds  []string
+	nodes  *nodeWatch
 
 	mu sync.Mutex
-	// answered is the node that passed the last check, and members are the nodes that the cluster last listed.
+	// answered is the node that passed the last check.
 	answered string
-	members  []string
 }
 
-func newChecker(cfg *config, members []*sarama.Broker) *checker {
+func newChecker(cfg *config) *checker {
 	sc := cfg.sarama()
 	// Closing a connection would take the other clients' meters out of a user's registry.
 	sc.MetricRegistry = noMetrics{sarama.NewConfig().MetricRegistry}
-	k := &checker{dialer: newDialer(context.Background(), sc, nil), seeds: cfg.addrs, answered: cfg.addrs[0], members: addrsOf(members)}
+	k := &checker{dialer: newDialer(context.Background(), sc, nil), nodes: cfg.nodes, answered: cfg.addrs[0]}
 	sc.Net.Proxy.Enable = true
 	return k
-}
-
-func addrsOf(nodes []*sarama.Broker) []string {
-	addrs := make([]string, len(nodes))
-	for i, node := range nodes {
-		addrs[i] = node.Addr()
-	}
-	return addrs
 }
 
 func (c *conn) Check(ctx context.Context) error {
@@ -71,7 +62,7 @@ func (c *conn) Check(ctx context.Context) error {
 func (k *checker) candidates() (addrs []string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, addr := range slices.Concat([]string{k.answered}, k.seeds, k.members) {
+	for _, addr := range slices.Concat([]string{k.answered}, k.nodes.seeds, k.nodes.members()) {
 		if !slices.Contains(addrs, addr) {
 			addrs = append(addrs, addr)
 		}
@@ -96,9 +87,7 @@ func (k *checker) ask(ctx context.Context, addr string) error {
 	case len(res.Brokers) == 0:
 		return errors.New("it knows of no live node")
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.members = addrsOf(res.Brokers)
+	k.nodes.sawNodes(res.Brokers)
 	return nil
 }
 

@@ -87,6 +87,13 @@ func (w *nodeWatch) sawNodes(nodes []*sarama.Broker) {
 	}
 }
 
+// members returns the addresses of the nodes that are in the cluster, as far as is known.
+func (w *nodeWatch) members() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(w.listed), func(addr string) bool { return w.dropped[addr] != nil })
+}
+
 // hearFrom takes note of the nodes that a client knows. Only the client that asked a node which is
 // cut off may know that one. It does not wait, because sarama dials under locks of its own.
 func (w *nodeWatch) hearFrom(client sarama.Client) {

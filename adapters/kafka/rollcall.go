@@ -82,7 +82,9 @@ func (rc *rollCall) ask(asked []string) map[string][]string {
 			rc.watch.askLast(addr)
 			continue
 		}
-		lists[addr] = addrsOf(answers[i])
+		for _, node := range answers[i] {
+			lists[addr] = append(lists[addr], node.Addr())
+		}
 		rc.watch.sawNodes(answers[i])
 	}
 	return lists

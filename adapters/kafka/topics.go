@@ -102,18 +102,12 @@ func (c *config) withClient(ctx context.Context, call func(*client) error) error
 }
 
 func (c *config) withAdmin(ctx context.Context, call func(sarama.ClusterAdmin) error) error {
-	return c.withCluster(ctx, func(admin sarama.ClusterAdmin, _ []*sarama.Broker) error { return call(admin) })
-}
-
-// withCluster is withAdmin for a call that also wants the nodes which the cluster has listed.
-func (c *config) withCluster(ctx context.Context, call func(sarama.ClusterAdmin, []*sarama.Broker) error) error {
 	return c.withClient(ctx, func(cl *client) error {
 		admin, err := sarama.NewClusterAdminFromClient(cl.Client)
 		if err != nil {
 			return err
 		}
-		nodes := cl.Brokers()
-		c.nodes.sawNodes(nodes)
-		return call(admin, nodes)
+		c.nodes.sawNodes(cl.Brokers())
+		return call(admin)
 	})
 }
