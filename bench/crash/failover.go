@@ -91,7 +91,7 @@ func (r *run) failOver(ctx context.Context, f fault, release func()) error {
 	defer r.stalls.expectElection()()
 	verb := map[action]string{killLeader: "kill", stallStandby: "kill", freezeLeader: "freeze", cutOffLeader: "cut-off", stopNode: "stop"}[f.action]
 	if r.opts.verbose {
-		say(r.stderr, "%.1fs: %s node %s of the %s, where %s leads", time.Since(r.started).Seconds(), verb, node, f.target, leader)
+		say(r.stderr, "%.1fs: %s node %s of the %s, where %s leads", seconds(&r.board.elapsed), verb, node, f.target, leader)
 	}
 	if _, err := cluster.Ctl(ctx, verb, node); err != nil {
 		return err

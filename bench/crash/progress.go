@@ -39,7 +39,7 @@ func (r *run) pace(ctx context.Context) {
 		r.acked.Store(int64(r.board.paid.count() + r.board.repeated.count() + r.board.shipped.count()))
 		r.board.allowance.Store(int64(r.pacer.allowance(done, begun)))
 		if stall := r.stalls.look(r.board, r.pacer, time.Now()); stall > notableStall && r.opts.verbose {
-			say(r.stderr, "%.1fs: a stall of %.1fs has ended", elapsed.Seconds(), stall.Seconds())
+			say(r.stderr, "%.1fs: a stall of %.1fs has ended", seconds(&r.board.elapsed), stall.Seconds())
 		}
 		if bar != nil {
 			_ = bar.Set(done)

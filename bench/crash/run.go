@@ -130,7 +130,7 @@ func (r *run) drive(ctx context.Context) error {
 		r.fired[f.String()]++
 		r.board.faults.Add(1)
 		if r.opts.verbose {
-			say(r.stderr, "%.1fs: %s, with %d orders done", time.Since(r.started).Seconds(), f, r.done.Load())
+			say(r.stderr, "%.1fs: %s, with %d orders done", seconds(&r.board.elapsed), f, r.done.Load())
 		}
 	}
 	return r.await(ctx, "the last messages", func() bool { return r.drained(ctx) })
